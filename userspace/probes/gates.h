@@ -1,0 +1,57 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "probes/call_program.h"
+
+namespace gputrace::probes {
+
+enum class Part { entry, exit };
+
+// How well one function of a process has been watched.
+struct Watched {
+  std::uint32_t epoch = 0;
+  std::optional<Nanos> entries_since;  // every entry since then was seen; null while detached
+  double share = 0;                    // of the time, with both entry and exit probed
+  Nanos entry_cost = 0;
+  Nanos exit_cost = 0;
+};
+
+// Opens and closes the gates of one process, and remembers for how long each was open. Never
+// blocks, so it can be read while an attach is stuck in the kernel.
+class Gates {
+ public:
+  Gates(CallProgram& program, Slot slot) : program_(program), slot_(slot) {}
+
+  void declare(FunctionId id, const PlannedFunction& function, Api api, gt_trap entry, gt_trap exit,
+               bool report_first_entry);
+  void open(FunctionId id, Part part, std::uint16_t link);
+  void close(FunctionId id, Part part);
+
+  std::optional<Watched> watched(FunctionId id) const;
+  // The last moment at which a call that shapes the history of collectives may have been missed.
+  Nanos last_gap() const;
+
+ private:
+  struct Record {
+    gt_trap entry_trap = GT_TRAP_EMULATED;
+    gt_trap exit_trap = GT_TRAP_STEPPED;
+    std::optional<Nanos> first_opened;
+    std::optional<Nanos> entries_since;
+    std::optional<Nanos> timed_since;
+    Nanos timed_before = 0;
+  };
+  void note_change(FunctionId id, Nanos now);
+  gt_gate& gate(FunctionId id) const { return program_.process(slot_).gates[id]; }
+
+  CallProgram& program_;
+  Slot slot_;
+  mutable std::mutex mutex_;
+  std::map<FunctionId, Record> records_;
+  int history_gates_closed_ = 0;
+  Nanos last_gap_ = 0;
+};
+
+}  // namespace gputrace::probes

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "probes/plan.h"
+#include "target/address_space.h"
+
+namespace gputrace::probes {
+
+// A copy of the CUDA driver or of NCCL in one process.
+struct TracedLibrary {
+  target::Module module;
+  std::shared_ptr<const Plan> plan;
+};
+
+struct FoundLibraries {
+  std::vector<TracedLibrary> libraries;
+  // Why a file that has the name of one cannot be used.
+  std::optional<std::string> problem;
+
+  bool any() const { return !libraries.empty() || problem; }
+};
+
+// Goes by file names alone, and opens nothing.
+bool maps_gpu_library(const std::vector<host::Mapping>& mappings);
+
+// NCCL inside a library of another name takes a search of every file's symbols. That is done for a
+// process that has the driver but no libnccl, and with `search_anyway`.
+FoundLibraries find_libraries(const target::AddressSpace& space, const Globs& globs,
+                              bool search_anyway);
+
+}  // namespace gputrace::probes

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "binary/probe_sites.h"
+#include "model/functions.h"
+
+namespace gputrace::probes {
+
+// The user's changes to the table. A glob matches a symbol or the name of its row.
+struct Globs {
+  std::vector<std::string> add;
+  std::vector<std::string> drop;
+
+  auto operator<=>(const Globs&) const = default;
+};
+
+struct PlannedFunction {
+  std::string symbol;
+  const Function* row = nullptr;  // null for an added symbol
+  binary::ProbeSites sites;
+
+  CallKind kind() const { return row != nullptr ? row->kind : CallKind::other; }
+};
+
+// Where to probe one file for one API.
+class Plan {
+ public:
+  Plan(const binary::ElfFile& file, Api api, const Globs& globs);
+
+  Api api() const { return api_; }
+  const std::vector<PlannedFunction>& functions() const { return functions_; }
+  bool has_match(const std::string& glob) const;
+  // The function that runs at this address of the file. Null if none, or if several share the code.
+  const PlannedFunction* function_at(std::uint64_t address) const;
+
+ private:
+  Api api_;
+  std::vector<PlannedFunction> functions_;
+};
+
+// Made once for each file.
+std::shared_ptr<const Plan> plan_for(const binary::ElfFile& file, Api api, const Globs& globs);
+
+// Whether NCCL is linked into the file, whatever its name.
+bool defines_nccl(const binary::ElfFile& file);
+
+}  // namespace gputrace::probes

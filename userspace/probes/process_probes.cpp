@@ -1,0 +1,292 @@
+#include "probes/process_probes.h"
+
+#include <algorithm>
+
+#include "probes/budget.h"
+
+namespace gputrace::probes {
+namespace {
+
+// A function that was hot once, as copies are while a model loads, gets another chance.
+constexpr Nanos kSampledFor = 5 * kMinute;
+
+// A return probe is the cheaper kind, but an exception or a cancellation cannot pass through it.
+bool is_hot_and_brief(const PlannedFunction& function) {
+  return function.kind() == CallKind::launch || function.kind() == CallKind::graph_launch;
+}
+
+}  // namespace
+
+Result<std::shared_ptr<ProcessProbes>> ProcessProbes::create(std::shared_ptr<CallProgram> program,
+                                                             Tracee tracee) {
+  const auto slot = program->claim_slot();
+  if (!slot) return fail("at most {} processes can be probed; select fewer", GT_MAX_PROCESSES);
+  return std::shared_ptr<ProcessProbes>(new ProcessProbes(std::move(program), tracee, *slot));
+}
+
+ProcessProbes::ProcessProbes(std::shared_ptr<CallProgram> program, Tracee tracee, Slot slot)
+    : program_(std::move(program)),
+      tracee_(tracee),
+      slot_(slot),
+      gates_(*program_, slot),
+      counted_at_(monotonic_now()) {}
+
+ProcessProbes::~ProcessProbes() {
+  detach();
+  program_->release_slot(slot_);
+}
+
+Result<> ProcessProbes::attach(const TracedLibrary& library) {
+  const std::lock_guard lock(changing_);
+  if (detached_) return {};
+  const Api api = library.plan->api();
+  int copy = 0;
+  for (const TracedLibrary& known : libraries_) {
+    if (known.plan == library.plan) return {};
+    copy += known.plan->api() == api ? 1 : 0;
+  }
+  constexpr int kMostCopies = 4;
+  if (copy == kMostCopies) return fail("it has loaded too many copies of {}", library.module.path);
+  libraries_.push_back(library);
+  std::size_t left_out = 0;
+  for (const PlannedFunction& function : library.plan->functions()) {
+    if (const auto id = program_->identify(function, api, copy)) {
+      add_probes(function, *id, api);
+    } else {
+      ++left_out;
+    }
+  }
+  auto installed = install(
+      select([&](const Probe& probe) { return probe.library + 1 == libraries_.size(); }), steady_);
+  if (left_out > 0) return fail("{} functions too many to probe; narrow --add", left_out);
+  return installed;
+}
+
+void ProcessProbes::add_probes(const PlannedFunction& function, FunctionId id, Api api) {
+  const gt_trap entry = function.sites.entry_is_emulated ? GT_TRAP_EMULATED : GT_TRAP_STEPPED;
+  const gt_trap exit = is_hot_and_brief(function) && program_->may_use_return_probes()
+                           ? GT_TRAP_RETURN_PROBE
+                           : GT_TRAP_STEPPED;
+  // A perf uprobe takes tens of milliseconds to detach, and a job calls few of the functions. Those
+  // that it calls only once are worth the wait, as is every call where there is no budget.
+  const bool deferred = !attaches_together(*program_, tracee_) && program_->options().budget > 0 &&
+                        function.kind() != CallKind::init && function.kind() != CallKind::teardown;
+  gates_.declare(id, function, api, entry, exit, deferred);
+  // Exits come first, so that no call is let in before its return can be seen.
+  if (exit == GT_TRAP_RETURN_PROBE || !function.sites.returns.empty()) {
+    probes_.push_back({libraries_.size() - 1, &function, id, Part::exit, exit, deferred});
+  }
+  probes_.push_back({libraries_.size() - 1, &function, id, Part::entry, entry});
+  const std::lock_guard lock(ids_mutex_);
+  ids_[&function] = id;
+}
+
+std::vector<std::size_t> ProcessProbes::select(const Filter& filter) const {
+  std::vector<std::size_t> chosen;
+  for (std::size_t index = 0; index < probes_.size(); ++index) {
+    if (!probes_[index].deferred && filter(probes_[index])) chosen.push_back(index);
+  }
+  return chosen;
+}
+
+Result<> ProcessProbes::install(const std::vector<std::size_t>& probes, std::list<Bundle>& into) {
+  std::map<std::size_t, std::vector<std::size_t>> groups;
+  for (const std::size_t index : probes) {
+    groups[attaches_together(*program_, tracee_) ? probes_[index].library : index].push_back(index);
+  }
+  for (auto& [key, group] : groups) {
+    auto bundle = attach_bundle(std::move(group));
+    if (!bundle) return propagate(bundle);
+    for (const std::size_t index : bundle->probes) {
+      gates_.open(probes_[index].id, probes_[index].part, bundle->link);
+    }
+    into.push_back(std::move(*bundle));
+  }
+  return {};
+}
+
+Result<ProcessProbes::Bundle> ProcessProbes::attach_bundle(std::vector<std::size_t> probes) {
+  const auto in_use = [&](const Bundle& bundle) { return bundle.link == last_link_; };
+  do {
+    ++last_link_;
+  } while (last_link_ == 0 || std::any_of(steady_.begin(), steady_.end(), in_use));
+
+  std::vector<Site> sites;
+  for (const std::size_t index : probes) {
+    const Probe& probe = probes_[index];
+    const gt_cookie cookie{.parts = {slot_, probe.id, last_link_,
+                                     static_cast<std::uint8_t>(probe.trap),
+                                     probe.part == Part::exit}};
+    if (probe.part == Part::exit && probe.trap != GT_TRAP_RETURN_PROBE) {
+      for (const std::uint64_t address : probe.function->sites.returns) {
+        sites.push_back({address, cookie});
+      }
+    } else {
+      sites.push_back({probe.function->sites.entry, cookie});
+    }
+  }
+  const auto& file = *libraries_[probes_[probes.front()].library].module.elf;
+  auto links = attach_sites(*program_, file, tracee_, sites);
+  if (!links) return propagate(links);
+  return Bundle{last_link_, std::move(probes), std::move(*links)};
+}
+
+void ProcessProbes::remove(std::list<Bundle>& bundles) {
+  for (const Bundle& bundle : bundles) {
+    for (const std::size_t index : bundle.probes) {
+      gates_.close(probes_[index].id, probes_[index].part);
+    }
+  }
+  std::vector<Link> links;
+  for (; !bundles.empty(); bundles.pop_front()) {
+    if (!attaches_together(*program_, tracee_)) continue;
+    for (Link& link : bundles.front().links) links.push_back(std::move(link));
+  }
+  close_together(std::move(links));
+}
+
+Result<> ProcessProbes::cut_back() {
+  const std::lock_guard lock(changing_);
+  if (detached_) return {};
+  const bool was_open = !window_.empty();
+  remove(window_);
+  const std::vector<std::size_t> chosen = too_expensive();
+  for (const std::size_t index : chosen) {
+    for (Probe& probe : probes_) {
+      // An exit probe is of no use without its entry probe.
+      const bool follows = probe.id == probes_[index].id && probe.part == Part::exit;
+      if (follows || &probe == &probes_[index]) probe.sampled_since = monotonic_now();
+    }
+  }
+  if (was_open || !chosen.empty()) window_closed_ = true;
+  return stop_holding_sampled();
+}
+
+std::vector<std::size_t> ProcessProbes::too_expensive() {
+  ProcessCounters counters = std::move(program_->read_counters(slot_)[slot_]);
+  const auto hits = [&](const Probe& probe) -> std::uint64_t {
+    const auto found = counters.find(probe.id);
+    return found != counters.end() ? found->second.stats.entered : 0;
+  };
+  std::vector<Expense> expenses;
+  Nanos explained = 0;
+  for (std::size_t index = 0; index < probes_.size(); ++index) {
+    const Probe& probe = probes_[index];
+    const auto cost =
+        static_cast<Nanos>(hits(probe) - probe.hits_before) * program_->trap_cost(probe.trap);
+    explained += cost;
+    const bool is_nccl = libraries_[probe.library].plan->api() == Api::nccl;
+    if (!probe.sampled_since && !probe.deferred)
+      expenses.push_back({index, cost, is_nccl && probe.part == Part::entry});
+  }
+  // Half of the budget stays for the window.
+  const Nanos interval = monotonic_now() - counted_at_;
+  const auto allowance =
+      std::llround(program_->spending_rate() / 2 * static_cast<double>(interval));
+  const Nanos negligible = program_->most_credit() / 50;
+  auto chosen = choose_to_sample(std::move(expenses), allowance, negligible);
+  if (!chosen.empty() || interval > program_->options().burst / 10) {
+    counted_at_ += interval;
+    for (Probe& probe : probes_) probe.hits_before = hits(probe);
+  }
+  // Hits that no function accounts for come from a `ret` that untraced callers share.
+  unexplained_alarms_ = explained < negligible ? unexplained_alarms_ + 1 : 0;
+  constexpr int kMostUnexplained = 3;
+  if (unexplained_alarms_ < kMostUnexplained) return chosen;
+  return select([](const Probe& probe) {
+    return !probe.sampled_since && probe.part == Part::exit && probe.function->sites.tail_calls;
+  });
+}
+
+// Replaces each steady bundle that holds a sampled probe. The new one is attached before the old
+// one goes, so that the probes which stay miss nothing.
+Result<> ProcessProbes::stop_holding_sampled() {
+  const auto is_sampled = [&](std::size_t index) {
+    return probes_[index].sampled_since.has_value();
+  };
+  std::list<Bundle> replaced;
+  std::vector<std::size_t> staying;
+  for (auto next = steady_.begin(); next != steady_.end();) {
+    const auto bundle = next++;
+    if (std::none_of(bundle->probes.begin(), bundle->probes.end(), is_sampled)) continue;
+    std::remove_copy_if(bundle->probes.begin(), bundle->probes.end(), std::back_inserter(staying),
+                        is_sampled);
+    replaced.splice(replaced.end(), steady_, bundle);
+  }
+  auto installed = install(staying, steady_);
+  if (installed) {
+    for (Bundle& bundle : replaced) {
+      std::erase_if(bundle.probes, [&](std::size_t index) { return !is_sampled(index); });
+    }
+  }
+  remove(replaced);
+  return installed;
+}
+
+Result<> ProcessProbes::open_window() {
+  const std::lock_guard lock(changing_);
+  if (!window_closed_.exchange(false)) return {};
+  const Nanos now = monotonic_now();
+  const auto recovered = select([&](const Probe& probe) {
+    return probe.sampled_since && now - *probe.sampled_since > kSampledFor;
+  });
+  for (const std::size_t index : recovered) probes_[index].sampled_since.reset();
+  if (auto installed = install(recovered, steady_); !installed) return installed;
+  return install(select([](const Probe& probe) { return probe.sampled_since.has_value(); }),
+                 window_);
+}
+
+Result<> ProcessProbes::start_timing(FunctionId id) {
+  const std::lock_guard lock(changing_);
+  const auto probe = std::find_if(probes_.begin(), probes_.end(), [&](const Probe& each) {
+    return each.id == id && each.deferred;
+  });
+  if (detached_ || probe == probes_.end()) return {};
+  probe->deferred = false;
+  if (probe->sampled_since) return {};  // it comes with the next window
+  return install({static_cast<std::size_t>(probe - probes_.begin())}, steady_);
+}
+
+// Detaching one probe at a time takes long, and no budget is enforced meanwhile.
+void ProcessProbes::put_busiest_first() {
+  const ProcessCounters counters = std::move(program_->read_counters(slot_)[slot_]);
+  const auto hits = [&](const Bundle& bundle) {
+    const auto found = counters.find(probes_[bundle.probes.front()].id);
+    return found != counters.end() ? found->second.stats.entered : 0;
+  };
+  steady_.sort([&](const Bundle& a, const Bundle& b) { return hits(a) > hits(b); });
+}
+
+void ProcessProbes::detach() {
+  const std::lock_guard lock(changing_);
+  detached_ = true;
+  window_closed_ = false;
+  steady_.splice(steady_.begin(), window_);
+  if (!attaches_together(*program_, tracee_) && !steady_.empty()) put_busiest_first();
+  remove(steady_);
+}
+
+std::optional<FunctionId> ProcessProbes::id_of(const PlannedFunction& function) const {
+  const std::lock_guard lock(ids_mutex_);
+  const auto found = ids_.find(&function);
+  return found != ids_.end() ? std::optional(found->second) : std::nullopt;
+}
+
+std::optional<Nanos> ProcessProbes::window_due() const {
+  if (!window_closed_) return std::nullopt;
+  return std::atomic_ref(program_->process(slot_).repaid_at_ns).load();
+}
+
+std::uint64_t ProcessProbes::lost_events() const {
+  return std::atomic_ref(program_->process(slot_).lost_events).load();
+}
+
+void ProcessProbes::set_launch_counter(const LaunchCounter& counter) {
+  gt_process& process = program_->process(slot_);
+  process.counter_offset = counter.offset;
+  process.counter_pointer_offset =
+      counter.pointer_offset ? static_cast<std::int32_t>(*counter.pointer_offset) : -1;
+  std::atomic_ref(process.counter_words) = counter.words;
+}
+
+}  // namespace gputrace::probes
