@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "binary/elf_file.h"
+#include "model/call_event.h"
+
+namespace gputrace::nccl {
+
+// The first and last word of a communicator, from 2.21.
+inline constexpr std::uint64_t kMagicWord = 0x0280028002800280;
+
+// As ncclGetVersion gives it.
+constexpr int release(int minor) {
+  return 20000 + 100 * minor;
+}
+
+// A member of one of NCCL's structs. It is false where this build lacks it, or hides it.
+struct Member {
+  std::uint32_t offset = 0;
+  std::uint32_t size = 0;  // of one element
+  std::uint32_t elements = 1;
+
+  explicit operator bool() const { return size != 0; }
+  bool operator==(const Member&) const = default;
+};
+
+// Where one build keeps what we read. member_names() has NCCL's name for each.
+struct Layout {
+  // A communicator
+  Member start_magic, end_magic, magic, hash, rank, size, cuda_device, nvml_device, bus_id;
+  Member peers, shared, proxy, own_active, sequence, collectives, graph_plans, group_link;
+  Member init_state, async_result, destroy_flag, finalize_called, blocking;
+  Member free_tasks, free_plans, launched_plans;
+  // What it points to
+  Member peer, peer_host, peer_process, peer_communicator;
+  Member shared_users, shared_collectives;
+  Member plan_next, plan_communicator, plan_captured, plan_first_task, plan_last_task;
+  Member task_next, task_function, task_count, task_root, task_datatype, task_reduction;
+  // The proxy thread
+  Member proxy_result, proxy_active;
+  Member op_parts, op_part_count, op_count, op_slice, op_function, op_protocol, op_state, op_next;
+  Member part_connection, part_registered, part_steps, part_base;
+  Member part_posted, part_received, part_transmitted, part_done;
+  Member connection_sends, connection_transport, connection_resources;
+  Member send_rank, send_peer, send_fifo, send_buffers, send_buffer_sizes, recv_rank, recv_peer;
+  Member fifo_tail, fifo_slots, slot_size;
+};
+
+struct MemberName {
+  Member Layout::* member;
+  // "type.member.member", or a type alone for the whole of it. Other versions' names follow a "|".
+  std::string_view paths;
+};
+std::span<const MemberName> member_names();
+
+// The three sources, best first. Each leaves out what it cannot tell.
+Layout layout_from_dwarf(const binary::ElfFile& elf);
+Layout layout_from_code(const binary::ElfFile& elf, int version);
+// The row with this file's build id, or with the version and offsets that its code gave.
+std::optional<Layout> layout_from_table(std::string_view build_id, int version,
+                                        const Layout& decoded);
+
+// 0 if unknown.
+int version_from_code(const binary::ElfFile& elf);
+
+// The count of launched collectives that means the same on every rank in this version.
+std::optional<LaunchCounter> reliable_counter(const Layout& layout, int version);
+
+// All that we work out from one library file: `elf.derived<Build>()`.
+struct Build {
+  Build() = default;
+  explicit Build(const binary::ElfFile& elf);
+
+  int version = 0;
+  Layout layout;
+  std::optional<LaunchCounter> counter;
+  // Addresses in the file, or 0.
+  std::uint64_t code = 0;  // of any function: readable for as long as the process lives
+  std::uint64_t list = 0;
+  std::uint64_t list_capacity = 0;
+  std::uint64_t network_started = 0;  // an int that is 0 until the first init
+  std::uint64_t launch_blocking = 0;  // a bool: CUDA_LAUNCH_BLOCKING
+};
+
+}  // namespace gputrace::nccl

@@ -1,0 +1,208 @@
+#include "nccl/reader.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/units.h"
+#include "nccl/communicator_fields.h"
+#include "nccl/scan.h"
+
+namespace gputrace::nccl {
+namespace {
+
+constexpr std::size_t kMostKnown = 1024;
+constexpr std::int64_t kMostListed = 8192;
+constexpr std::size_t kPagesPerReading = 32768;
+constexpr Nanos kLongestScanDelay = 10 * kMinute;
+
+// What we remember of a communicator between readings.
+struct Known {
+  std::optional<std::string> id;
+  std::optional<std::uint64_t> total;
+  std::optional<std::vector<int>> local_ranks;
+  bool had_graphs = false;
+  bool unreliable = false;
+};
+
+struct Target {
+  const PagedMemory& memory;
+  const Build& build;
+  std::uint64_t bias;
+
+  Object global(std::uint64_t address) const { return {memory, address != 0 ? address + bias : 0}; }
+  bool alive() const { return build.code == 0 || global(build.code).get({0, 1}).has_value(); }
+};
+
+// From 2.24 NCCL lists its communicators for RAS, unless that is turned off.
+std::vector<std::uint64_t> listed_communicators(const Target& target) {
+  const std::int64_t capacity = target.global(target.build.list_capacity).get({0, 4}).value_or(0);
+  const Object list = target.global(target.build.list).follow({0, 8});
+  std::vector<std::uint64_t> addresses;
+  for (std::int64_t slot = 0; slot < std::min(capacity, kMostListed); ++slot) {
+    const std::uint64_t address = list.element({0, 8}, slot).word({0, 8});
+    if (address != 0) addresses.push_back(address);
+  }
+  return addresses;
+}
+
+bool counter_misleads(const Object& communicator, const Target& target, bool had_graphs) {
+  const Build& build = target.build;
+  const bool shared = build.counter->pointer_offset &&
+                      communicator.follow(build.layout.shared).get(build.layout.shared_users) > 1;
+  // In these two cases NCCL counts in a callback that only ranks with network work get.
+  const bool launch_blocks = target.global(build.launch_blocking).word({0, 1}) != 0;
+  return shared || (had_graphs && build.version < release(26)) ||
+         (launch_blocks && build.version < release(27));
+}
+
+// The tasks are of use only if nothing was launched while we read them.
+std::vector<Operation> steady_operations(const Object& communicator, const Target& target,
+                                         std::optional<std::uint64_t> total) {
+  if (!total) return {};
+  std::vector<Operation> operations = read_operations(communicator, target.build.layout, total);
+  target.memory.forget();
+  Communicator after;
+  read_counts(communicator, *target.build.counter, after);
+  if (after.launched_total != total) return {};
+  return operations;
+}
+
+CommunicatorReading read_one(const Object& communicator, const Target& target, bool thorough,
+                             Known& known) {
+  const Layout& layout = target.build.layout;
+  Communicator found = read_description(communicator, target.build);
+  if (found.id != known.id) known = {.id = found.id};
+  known.had_graphs |= communicator.get(layout.graph_plans) > 0;
+  // A communicator of one rank only copies, and counts nothing.
+  if (target.build.counter && found.size > 1) {
+    known.unreliable |= counter_misleads(communicator, target, known.had_graphs);
+    if (!known.unreliable) read_counts(communicator, *target.build.counter, found);
+  }
+  const bool launching = known.total && known.total != found.launched_total;
+  known.total = found.launched_total;
+  // Teardown frees what the communicator points to.
+  if (found.state != CommunicatorState::destroying) {
+    if (thorough && !known.local_ranks) known.local_ranks = read_local_ranks(communicator, layout);
+    if (thorough) found.operations = steady_operations(communicator, target, found.launched_total);
+    if (thorough || !launching) {
+      found.transfers = read_transfers(communicator, layout,
+                                       known.had_graphs ? std::nullopt : found.launched_total);
+    }
+  }
+  if (thorough) found.local_ranks = known.local_ranks;
+  return {communicator.address(), std::move(found), known.unreliable, known.had_graphs};
+}
+
+// With NCCL_COMM_ID set, a process's communicators can all have one hash.
+void drop_shared_ids(std::vector<CommunicatorReading>& communicators) {
+  std::map<std::pair<std::optional<std::string>, std::optional<int>>, int> uses;
+  for (const auto& each : communicators) ++uses[{each.found.id, each.found.rank}];
+  for (auto& each : communicators) {
+    if (uses[{each.found.id, each.found.rank}] > 1) each.found.id.reset();
+  }
+}
+
+}  // namespace
+
+struct Reader::State {
+  std::map<std::uint64_t, Known> known;
+  std::optional<Nanos> next_scan;
+  Nanos scan_delay = kSecond / 2;
+  std::optional<std::string> scan_problem;
+
+  // A search costs up to seconds, so each waits longer than the one before.
+  std::vector<std::uint64_t> scan_if_due(const target::AddressSpace& space, const Target& target,
+                                         bool thorough) {
+    const Nanos began = monotonic_now();
+    if (!is_recognisable(target.build.layout) || (next_scan && (!thorough || began < *next_scan)) ||
+        target.global(target.build.network_started).get({0, 4}) == 0) {
+      return {};
+    }
+    const auto scan = scan_memory(space.tid(), space.mappings(), target.build.layout);
+    const Nanos ended = monotonic_now();
+    scan_delay = std::min(std::max(2 * scan_delay, 50 * (ended - began)), kLongestScanDelay);
+    next_scan = ended + scan_delay;
+    scan_problem.reset();
+    if (!scan) {
+      scan_problem = scan.error().message;
+      return {};
+    }
+    if (!scan->complete) {
+      scan_problem = fmt::format("the search for communicators stopped after {} of memory",
+                                 format_bytes(scan->bytes));
+    }
+    return scan->found;
+  }
+
+  // Without repeats, and those that we know first.
+  std::vector<std::uint64_t> candidates(const target::AddressSpace& space, const Target& target,
+                                        std::span<const std::uint64_t> hints, bool thorough) {
+    std::vector<std::uint64_t> addresses;
+    std::set<std::uint64_t> seen{0};
+    const auto add = [&](std::uint64_t address) {
+      if (seen.insert(address).second) addresses.push_back(address);
+    };
+    for (const auto& entry : known) add(entry.first);
+    std::vector<std::uint64_t> found = listed_communicators(target);
+    if (found.empty()) {
+      found = scan_if_due(space, target, thorough);
+    } else {
+      scan_problem.reset();
+    }
+    std::ranges::for_each(found, add);
+    for (const std::uint64_t hint : hints) {
+      if ((hint & kIndirectHint) == 0) {
+        add(hint);
+      } else if (is_recognisable(target.build.layout)) {
+        add(Object(target.memory, hint & ~kIndirectHint).word({0, 8}));
+      }
+    }
+    return addresses;
+  }
+};
+
+Reader::Reader() : state_(std::make_unique<State>()) {}
+Reader::Reader(Reader&&) noexcept = default;
+Reader& Reader::operator=(Reader&&) noexcept = default;
+Reader::~Reader() = default;
+
+Reading Reader::read(const target::AddressSpace& space, const target::Module& nccl,
+                     std::span<const std::uint64_t> hints, bool thorough) {
+  const Build& build = nccl.elf->derived<Build>();
+  const PagedMemory memory(space.memory(), space.mappings(), kPagesPerReading);
+  const Target target{memory, build, nccl.bias};
+  std::vector<std::uint64_t> candidates;
+  if (build.layout.rank) candidates = state_->candidates(space, target, hints, thorough);
+
+  memory.forget();
+  Reading reading{.began_ns = monotonic_now(),
+                  .thorough = thorough,
+                  .counts_empty = build.version != 0 && build.version < release(20),
+                  .problem = state_->scan_problem};
+  for (const std::uint64_t address : candidates) {
+    const Object communicator(memory, address);
+    const bool is_known = state_->known.contains(address);
+    if (!is_communicator(communicator, build.layout)) {
+      if (is_known && !memory.exhausted()) reading.freed.push_back(address);
+    } else if (is_known || state_->known.size() < kMostKnown) {
+      auto one = read_one(communicator, target, thorough, state_->known[address]);
+      if (!memory.exhausted()) reading.communicators.push_back(std::move(one));
+    } else {
+      reading.problem = fmt::format("only {} of its communicators were read", kMostKnown);
+    }
+  }
+  drop_shared_ids(reading.communicators);
+  if (memory.exhausted()) {
+    reading.problem = "its communicators are too large to read in full";
+  } else if (!candidates.empty() && !target.alive()) {
+    // A process that has gone reads like one that freed everything.
+    reading.communicators.clear();
+    reading.freed.clear();
+  }
+  for (const std::uint64_t address : reading.freed) state_->known.erase(address);
+  reading.ended_ns = monotonic_now();
+  return reading;
+}
+
+}  // namespace gputrace::nccl

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "nccl/reading.h"
+#include "target/address_space.h"
+
+namespace gputrace::nccl {
+
+// Reads the communicators of one process from its memory, and remembers where they are. A read may
+// block for as long as the process does.
+class Reader {
+ public:
+  Reader();
+  Reader(Reader&&) noexcept;
+  Reader& operator=(Reader&&) noexcept;
+  ~Reader();
+
+  // `hints` are addresses that may be communicators. A read that is not `thorough` is cheap enough
+  // to repeat every second.
+  Reading read(const target::AddressSpace& space, const target::Module& nccl,
+               std::span<const std::uint64_t> hints, bool thorough);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace gputrace::nccl

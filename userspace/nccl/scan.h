@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "base/clock.h"
+#include "base/result.h"
+#include "host/mappings.h"
+#include "nccl/layout.h"
+
+namespace gputrace::nccl {
+
+struct ScanLimits {
+  std::uint64_t bytes = 4ULL << 30;
+  Nanos time = 2 * kSecond;
+  std::size_t communicators = 1024;
+};
+
+struct Scan {
+  std::vector<std::uint64_t> found;
+  std::uint64_t bytes = 0;
+  bool complete = true;
+};
+
+// Searches a process's resident, private, anonymous memory for communicators. It brings no page
+// into memory. The layout must be recognisable.
+Result<Scan> scan_memory(int pid, std::span<const host::Mapping> mappings, const Layout& layout,
+                         const ScanLimits& limits = {});
+
+}  // namespace gputrace::nccl

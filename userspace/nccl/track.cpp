@@ -1,0 +1,269 @@
+#include "nccl/track.h"
+
+#include <sys/socket.h>
+
+#include <algorithm>
+
+#include "nccl/communicator_fields.h"
+
+namespace gputrace::nccl {
+namespace {
+
+constexpr std::size_t kRecentOperations = 32;
+constexpr std::size_t kCollectivesAmongSends = 8;
+constexpr std::size_t kMostOrdinals = 4096;
+
+// From 2.16 a unique id begins with a random word. Before, it is the root's socket address.
+std::uint64_t id_of_unique_id(std::span<const std::uint64_t> words) {
+  const bool first_suffices = words[0] != 0 && (words[0] & 0xffff) != AF_INET6;
+  return first_suffices ? words[0] : mix_words({words[0], words[1], words[2]});
+}
+
+std::uint64_t digest_of(const std::vector<Transfer>& transfers) {
+  std::uint64_t digest = 0;
+  for (const Transfer& each : transfers) {
+    digest = mix_words({digest, each.operation_count.value_or(0), each.steps, each.received,
+                        each.transmitted, each.done, each.gpu_ready.value_or(0)});
+  }
+  return digest;
+}
+
+}  // namespace
+
+Init Init::of(const CallEvent& event) {
+  const Function& function = *event.function;
+  const Arguments arguments = decode_arguments(function, event.arguments);
+  Init init{.tid = event.tid,
+            .entered = event.entered_ns,
+            .result_address = raw_argument(function, event.arguments, 'C').value_or(0)};
+  // ncclCommInitAll makes every rank, and we see the first.
+  const int rank = function.name == "ncclCommInitAll" ? 0 : arguments.rank.value_or(-1);
+  if (plausible_rank(rank, arguments.size.value_or(0))) {
+    init.rank = rank;
+    init.size = arguments.size;
+  }
+  if (const std::size_t first = function.parameters.find("III"); first != std::string::npos) {
+    init.id = format_id(id_of_unique_id(std::span(event.arguments).subspan(first, 3)));
+  }
+  return init;
+}
+
+Track::Track(std::uint64_t address, Nanos first_seen)
+    : address_(address), first_seen_(first_seen), facts_{.address = format_address(address)} {}
+
+void Track::moved(Nanos time) {
+  moved_at_ = std::max(moved_at_.value_or(time), time);
+}
+
+void Track::on_init(const Init& init, bool complete, bool unbroken) {
+  born_at_ = init.entered;
+  facts_.tid = init.tid;
+  moved(init.entered);
+  if (!read_at_) {
+    facts_.id = init.id;
+    facts_.rank = init.rank;
+    facts_.size = init.size;
+    facts_.state = CommunicatorState::initializing;
+  }
+  if (complete) on_init_complete();
+  if (unbroken) {
+    sequence_.start_at_init();
+    ordinals_.emplace();
+  }
+}
+
+void Track::on_init_complete() {
+  if (facts_.state == CommunicatorState::initializing) facts_.state = CommunicatorState::ready;
+}
+
+bool Track::is_counted(const Entry& entry, bool counts_empty) const {
+  return std::ranges::count(kCountedOperations, entry.function->operation()) != 0 &&
+         !entry.captured && (entry.count != 0 || counts_empty) && facts_.size != 1;
+}
+
+void Track::on_operation(Entry entry, std::optional<std::uint64_t> launched_before,
+                         bool counts_empty) {
+  on_init_complete();
+  used_ = has_news_ = true;
+  moved(entry.time);
+  state_at_ = entry.time;
+  facts_.tid = entry.tid;
+  open_group_ = entry.group;
+  if (is_counted(entry, counts_empty)) {
+    sequence_.add(entry, launched_before);
+    ++probed_since_reading_;
+    return;
+  }
+  if (entry.captured) {
+    has_graphs_ = true;
+    // With graphs alive NCCL may count a collective long after the call.
+    sequence_.distrust_counter(true);
+  }
+  if (entry.function->kind != CallKind::collective && ordinals_) {
+    if (entry.captured || ordinals_->size() >= kMostOrdinals) {
+      ordinals_.reset();
+    } else if (facts_.size != 1) {
+      entry.position = ++(*ordinals_)[{entry.function->kind, entry.rank}];
+    }
+  }
+  uncounted_.push_back(entry);
+  if (uncounted_.size() > kRecentOperations) uncounted_.pop_front();
+}
+
+void Track::on_group_end(std::uint64_t group) {
+  if (open_group_ == group) open_group_ = 0;
+  sequence_.on_group_end(group);
+}
+
+void Track::on_failure(Nanos time, std::uint64_t group) {
+  for (Entry& entry : uncounted_) {
+    if (entry.time != time && (group == 0 || entry.group != group)) continue;
+    entry.launched = false;
+    entry.position = 0;
+  }
+  sequence_.on_failure(time, group);
+  on_gap();
+}
+
+void Track::on_graph_launch(Nanos time) {
+  if (has_graphs_ && !freed_at_) moved(time);
+}
+
+void Track::on_teardown(const CallEvent& event) {
+  if (event.returned_ns) {
+    const std::string_view name = event.function->name;
+    if (event.result == 0 && (name == "ncclCommDestroy" || name == "ncclCommAbort")) {
+      on_freed(*event.returned_ns);
+    }
+    return;
+  }
+  used_ = has_news_ = true;
+  facts_.tid = event.tid;
+  facts_.state = CommunicatorState::destroying;
+  state_at_ = event.entered_ns;
+  sequence_.close(event.launched_before);
+}
+
+void Track::on_freed(Nanos time) {
+  freed_at_ = std::min(freed_at_.value_or(time), time);
+}
+
+void Track::on_gap() {
+  sequence_.on_gap();
+  ordinals_.reset();
+  open_group_ = 0;
+}
+
+bool Track::is_replaced_by(const Communicator& found, Nanos read_at) const {
+  const bool other_id = found.id && facts_.id && found.id != facts_.id;
+  if (id_settled_ && other_id && read_at >= born_at_) return true;
+  // A non-blocking ncclCommDestroy returns before the communicator is gone.
+  return freed_at_ && read_at > *freed_at_ && found.state != CommunicatorState::destroying &&
+         !(id_settled_ && found.id == facts_.id);
+}
+
+bool Track::may_come_from(const Init& init) const {
+  const bool initializing = facts_.state == CommunicatorState::initializing;
+  return born_at_ == 0 && !used_ && !freed_at_ && (initializing || first_seen_ >= init.entered) &&
+         (!init.rank || (facts_.rank == init.rank && facts_.size == init.size));
+}
+
+void Track::on_reading(CommunicatorReading one, const Reading& reading) {
+  if (reading.began_ns < born_at_) return;
+  Communicator& found = one.found;
+  has_graphs_ |= one.has_graphs;
+  if (one.counter_unreliable || has_graphs_) sequence_.distrust_counter(!one.counter_unreliable);
+  if (found.launched_total) {
+    // Where probes saw the calls, they gave a more exact time.
+    const std::uint64_t probed = std::exchange(probed_since_reading_, 0);
+    if (facts_.launched_total && *found.launched_total > *facts_.launched_total + probed) {
+      moved(reading.ended_ns);
+    }
+    Tally tally{.total = *found.launched_total};
+    if (!found.launched.empty() || tally.total == 0) tally.by_operation = found.launched;
+    sequence_.on_counts(tally, reading.began_ns);
+  }
+  if (found.transfers) {
+    const std::uint64_t digest = digest_of(*found.transfers);
+    if (transfer_digest_.value_or(digest) != digest) moved(reading.ended_ns);
+    transfer_digest_ = digest;
+  } else {
+    transfer_digest_.reset();
+  }
+
+  // What this reading leaves out stays, unless a launch has made it old.
+  if (!reading.thorough && found.launched_total == facts_.launched_total) {
+    found.operations = std::move(facts_.operations);
+  }
+  if (!found.local_ranks) found.local_ranks = std::move(facts_.local_ranks);
+  // Teardown frees what some versions' ids are made from.
+  const bool tearing_down = found.state == CommunicatorState::destroying;
+  if ((!found.id && !id_settled_) || (tearing_down && facts_.id)) found.id = facts_.id;
+  id_settled_ |= found.id && found.state == CommunicatorState::ready;
+  if (reading.began_ns < state_at_ || facts_.state == CommunicatorState::destroying) {
+    found.state = facts_.state;
+  }
+  found.tid = facts_.tid;
+  has_news_ |= found.id != facts_.id;
+  facts_ = std::move(found);
+  read_at_ = reading.began_ns;
+}
+
+// Memory's operations that no probe saw. Those without a position cannot be told from probed ones.
+std::vector<Operation> Track::recovered_operations(const std::vector<Entry>& probed) const {
+  std::vector<Operation> recovered = facts_.operations;
+  std::erase_if(recovered, [&](const Operation& operation) {
+    if (!operation.position) return !probed.empty();
+    return std::ranges::count(probed, *operation.position, &Entry::position) != 0;
+  });
+  return recovered;
+}
+
+std::vector<Operation> Track::merge_operations(std::vector<Entry> entries) const {
+  const std::vector<Operation> recovered = recovered_operations(entries);
+  // Memory may have the position of a call that a gap left without one.
+  std::erase_if(entries, [&](const Entry& entry) {
+    return entry.position == 0 && entry.launched && entry.group == 0 &&
+           std::ranges::count(recovered, entry.launched_before + 1, &Operation::position) != 0;
+  });
+  for (Entry entry : uncounted_) {
+    if (entry.group != 0 && entry.group == open_group_) entry.launched = false;
+    entries.push_back(entry);
+  }
+  std::ranges::sort(entries, {}, &Entry::time);
+
+  // Memory gives no times. A call goes after what had been launched when it was made.
+  std::vector<Operation> merged;
+  auto next = recovered.begin();
+  for (const Entry& entry : entries) {
+    const bool is_numbered = entry.position != 0 && entry.function->kind == CallKind::collective;
+    const std::uint64_t before = is_numbered ? entry.position - 1 : entry.launched_before;
+    for (; next != recovered.end() && next->position <= before; ++next) merged.push_back(*next);
+    merged.push_back(entry.describe());
+  }
+  merged.insert(merged.end(), next, recovered.end());
+  return merged;
+}
+
+Communicator Track::describe(Nanos now) const {
+  const std::size_t room = std::max(kRecentOperations - uncounted_.size(), kCollectivesAmongSends);
+  Sequence::View view = sequence_.view(room);
+  Communicator communicator = facts_;
+  communicator.operations = merge_operations(std::move(view.entries));
+  communicator.finished_total = view.finished;
+  communicator.launched.clear();
+  communicator.launched_total.reset();
+  if (view.tally && facts_.size != 1) {
+    communicator.launched_total = view.tally->total;
+    if (view.tally->by_operation) communicator.launched = std::move(*view.tally->by_operation);
+  }
+  if (freed_at_) {
+    communicator.state = CommunicatorState::destroyed;
+    communicator.transfers.reset();
+  }
+  communicator.idle_ns = std::max<Nanos>(now - moved_at_.value_or(first_seen_), 0);
+  communicator.idle_is_lower_bound = !moved_at_;
+  return communicator;
+}
+
+}  // namespace gputrace::nccl

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "nccl/reading.h"
+#include "nccl/sequence.h"
+
+namespace gputrace::nccl {
+
+// What an init call says of the communicator that it makes.
+struct Init {
+  std::optional<std::string> id;
+  std::optional<int> rank;
+  std::optional<int> size;
+  int tid = 0;
+  Nanos entered = 0;
+  std::uint64_t result_address = 0;
+
+  static Init of(const CallEvent& event);
+};
+
+// One communicator from its first sighting on: what calls and readings have told of it.
+class Track {
+ public:
+  Track(std::uint64_t address, Nanos first_seen);
+
+  // With `complete` false it goes on in a group or in the background.
+  void on_init(const Init& init, bool complete, bool unbroken);
+  void on_init_complete();
+  void on_operation(Entry entry, std::optional<std::uint64_t> launched_before, bool counts_empty);
+  void on_group_end(std::uint64_t group);
+  void on_failure(Nanos time, std::uint64_t group);
+  void on_graph_launch(Nanos time);
+  void on_teardown(const CallEvent& event);
+  void on_freed(Nanos time);
+  void on_gap();
+  void on_reading(CommunicatorReading one, const Reading& reading);
+
+  // Whether a reading at its address shows a later communicator.
+  bool is_replaced_by(const Communicator& found, Nanos read_at) const;
+  // Whether that init call may be the one that makes it.
+  bool may_come_from(const Init& init) const;
+  Communicator describe(Nanos now) const;
+
+  std::uint64_t address() const { return address_; }
+  // Identity, GPU and mode; describe() has the rest.
+  const Communicator& facts() const { return facts_; }
+  Nanos first_seen() const { return first_seen_; }
+  std::optional<Nanos> freed_at() const { return freed_at_; }
+  std::optional<Nanos> moved_at() const { return moved_at_; }
+  Sequence& sequence() { return sequence_; }
+  // Whether it has been called since this was last asked.
+  bool take_news() { return std::exchange(has_news_, false); }
+
+ private:
+  bool is_counted(const Entry& entry, bool counts_empty) const;
+  void moved(Nanos time);
+  std::vector<Operation> recovered_operations(const std::vector<Entry>& probed) const;
+  std::vector<Operation> merge_operations(std::vector<Entry> entries) const;
+
+  std::uint64_t address_;
+  Nanos first_seen_;
+  Nanos born_at_ = 0;  // when its init call entered
+  Nanos state_at_ = 0;
+  std::optional<Nanos> read_at_;
+  std::optional<Nanos> moved_at_;
+  std::optional<Nanos> freed_at_;
+  Communicator facts_;
+  bool id_settled_ = false;  // read from memory after init
+  bool used_ = false;
+  bool has_news_ = false;
+  bool has_graphs_ = false;
+  std::uint64_t probed_since_reading_ = 0;
+  std::optional<std::uint64_t> transfer_digest_;
+
+  Sequence sequence_;
+  std::deque<Entry> uncounted_;
+  std::uint64_t open_group_ = 0;
+  // Sends and receives so far by direction and peer, for as long as we have seen them all.
+  std::optional<std::map<std::pair<CallKind, int>, std::uint64_t>> ordinals_;
+};
+
+}  // namespace gputrace::nccl

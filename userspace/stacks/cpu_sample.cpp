@@ -1,0 +1,112 @@
+#include "stacks/cpu_sample.h"
+
+#include <asm/perf_regs.h>
+#include <linux/perf_event.h>
+#include <poll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include <atomic>
+#include <cstring>
+#include <list>
+
+#include "base/unique_fd.h"
+
+namespace gputrace::stacks {
+namespace {
+
+constexpr std::size_t kHeaderPage = 4096;
+constexpr std::size_t kRingBytes = 32 << 10;
+constexpr std::size_t kStackBytes = 24 << 10;
+
+// A sample as the attributes below shape it. The registers come in the order of their mask's bits.
+struct SampleRecord {
+  perf_event_header header;
+  std::uint64_t abi;
+  std::uint64_t ax, bx, cx, dx, si, di, bp, sp, ip, r8, r9, r10, r11, r12, r13, r14, r15;
+  std::uint64_t stack_size;
+  std::array<std::byte, kStackBytes> stack;
+  std::uint64_t stack_filled;
+};
+
+class OneShot {
+ public:
+  explicit OneShot(int tid) : tid_(tid) {
+    perf_event_attr attributes{};
+    attributes.size = sizeof(attributes);
+    attributes.type = PERF_TYPE_SOFTWARE;
+    attributes.config = PERF_COUNT_SW_CPU_CLOCK;
+    attributes.sample_period = 50 * kMicrosecond;
+    attributes.sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER;
+    attributes.sample_regs_user = ((1ULL << (PERF_REG_X86_IP + 1)) - 1) | 0xffULL
+                                                                              << PERF_REG_X86_R8;
+    attributes.sample_stack_user = kStackBytes;
+    attributes.disabled = 1;
+    attributes.wakeup_events = 1;
+    event_.reset(static_cast<int>(
+        ::syscall(SYS_perf_event_open, &attributes, tid, -1, -1, PERF_FLAG_FD_CLOEXEC)));
+    if (event_) {
+      ring_ = ::mmap(nullptr, kHeaderPage + kRingBytes, PROT_READ | PROT_WRITE, MAP_SHARED,
+                     event_.get(), 0);
+    }
+    // A refresh of 1 disables the event again after its first sample.
+    if (ring_ == MAP_FAILED || ::ioctl(event_.get(), PERF_EVENT_IOC_REFRESH, 1) != 0)
+      error_ = errno;
+  }
+  OneShot(const OneShot&) = delete;
+  OneShot& operator=(const OneShot&) = delete;
+  ~OneShot() {
+    if (ring_ != MAP_FAILED) ::munmap(ring_, kHeaderPage + kRingBytes);
+  }
+
+  int tid() const { return tid_; }
+  int fd() const { return event_.get(); }
+  int error() const { return error_; }
+
+  std::optional<CpuSample> sample() const {
+    auto* page = static_cast<perf_event_mmap_page*>(ring_);
+    const std::uint64_t written = std::atomic_ref(page->data_head).load(std::memory_order_acquire);
+    const auto& r = *reinterpret_cast<const SampleRecord*>(static_cast<char*>(ring_) + kHeaderPage);
+    if (written < sizeof(r) || r.header.type != PERF_RECORD_SAMPLE || r.header.size != sizeof(r)) {
+      return std::nullopt;
+    }
+    return CpuSample{{r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11,
+                      r.r12, r.r13, r.r14, r.r15, r.ip},
+                     {r.stack.begin(), r.stack.begin() + std::min(r.stack_filled, kStackBytes)}};
+  }
+
+ private:
+  int tid_;
+  int error_ = 0;
+  UniqueFd event_;
+  void* ring_ = MAP_FAILED;
+};
+
+}  // namespace
+
+Result<std::map<int, CpuSample>> sample_running_threads(std::span<const int> tids, Nanos patience) {
+  std::list<OneShot> shots;
+  std::vector<pollfd> waiting;
+  for (const int tid : tids) {
+    const int error = shots.emplace_back(tid).error();
+    if (error != 0 && error != ESRCH) return fail_errno(error, "cannot sample a running thread");
+    if (error == 0) {
+      waiting.push_back({shots.back().fd(), POLLIN, 0});
+    } else {
+      shots.pop_back();
+    }
+  }
+  const Nanos deadline = monotonic_now() + patience;
+  while (!waiting.empty() && monotonic_now() < deadline) {
+    ::poll(waiting.data(), waiting.size(), 1);
+    std::erase_if(waiting, [](const pollfd& event) { return event.revents != 0; });
+  }
+  std::map<int, CpuSample> samples;
+  for (const OneShot& shot : shots) {
+    if (auto sample = shot.sample()) samples.emplace(shot.tid(), std::move(*sample));
+  }
+  return samples;
+}
+
+}  // namespace gputrace::stacks

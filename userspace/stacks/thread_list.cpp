@@ -1,0 +1,138 @@
+#include "stacks/thread_list.h"
+
+#include "base/file.h"
+#include "base/text.h"
+#include "ebpf/iterator.h"
+#include "gputrace/threads.h"
+#include "host/procfs.h"
+#include "threads.skel.h"
+
+namespace gputrace::stacks {
+namespace {
+
+constexpr std::size_t kMostThreads = 16384;
+
+ThreadState state_from_bits(std::uint32_t bits) {
+  constexpr std::uint32_t kInterruptible = 0x1;
+  constexpr std::uint32_t kUninterruptible = 0x2;
+  constexpr std::uint32_t kStoppedOrTraced = 0xc;
+  constexpr std::uint32_t kExited = 0xb0;
+  constexpr std::uint32_t kFrozen = 0x8000;  // from Linux 6.1
+  if ((bits & kExited) != 0) return ThreadState::exited;
+  if ((bits & kFrozen) != 0) return ThreadState::frozen;
+  if ((bits & kStoppedOrTraced) != 0) return ThreadState::stopped;
+  if ((bits & kUninterruptible) != 0) return ThreadState::disk_sleep;
+  return (bits & kInterruptible) != 0 ? ThreadState::sleeping : ThreadState::running;
+}
+
+ThreadState state_from_letter(char letter) {
+  switch (letter) {
+    case 'R':
+      return ThreadState::running;
+    case 'D':
+      return ThreadState::disk_sleep;
+    case 'T':
+    case 't':
+      return ThreadState::stopped;
+    case 'Z':
+    case 'X':
+      return ThreadState::exited;
+    default:
+      return ThreadState::sleeping;
+  }
+}
+
+ThreadInfo from_row(const gt_thread& row) {
+  ThreadInfo thread{.tid = row.tid,
+                    .inner_tid = row.inner_tid,
+                    .name = row.name,
+                    .state = state_from_bits(row.state),
+                    .cpu_ns = static_cast<Nanos>(row.cpu_ns),
+                    .sleeps = row.sleeps,
+                    .preemptions = row.preemptions,
+                    .thread_pointer = row.thread_pointer,
+                    .registers = to_registers(row.user.registers),
+                    .first_argument = row.user.registers.di};
+  if (static_cast<std::int64_t>(row.user.registers.syscall) >= 0) {
+    thread.syscall = row.user.registers.syscall;
+  }
+  for (const gt_replaced_return& entry : row.user.replaced) {
+    if (entry.slot != 0) thread.replaced.push_back(entry);
+  }
+  return thread;
+}
+
+// "NUMBER ARGUMENTS... SP IP" for a blocked thread, with -1 and no arguments outside a system call.
+void read_syscall_file(int pid, ThreadInfo& thread) {
+  const std::string text = read_file(host::task_path(pid, thread.tid, "syscall")).value_or("");
+  const auto words = split(trim(text), ' ');
+  if (words.size() < 3) return;
+  const auto hex = [&](std::size_t at) {
+    return parse_number<std::uint64_t>(words[at], 16).value_or(0);
+  };
+  thread.syscall = parse_number<std::uint64_t>(words[0]);
+  thread.first_argument = hex(1);
+  thread.registers = only_pointers(hex(words.size() - 2), hex(words.size() - 1));
+}
+
+std::optional<ThreadInfo> from_procfs(int pid, int tid) {
+  const auto status = read_file(host::task_path(pid, tid, "status"));
+  if (!status) return std::nullopt;
+  const auto field = [&](std::string_view key) {
+    return host::find_field(*status, key).value_or("?");
+  };
+  const std::string_view tids = field("NSpid");
+  const std::string times = read_file(host::task_path(pid, tid, "schedstat")).value_or("");
+  ThreadInfo thread{
+      .tid = tid,
+      .inner_tid = parse_number<int>(tids.substr(tids.rfind('\t') + 1)).value_or(tid),
+      .name = std::string(field("Name")),
+      .state = state_from_letter(field("State").front()),
+      .cpu_ns = parse_number<Nanos>(times.substr(0, times.find(' '))).value_or(0),
+      .sleeps = parse_number<std::uint64_t>(field("voluntary_ctxt_switches")).value_or(0),
+      .preemptions = parse_number<std::uint64_t>(field("nonvoluntary_ctxt_switches")).value_or(0)};
+  if (thread.state != ThreadState::running) read_syscall_file(pid, thread);
+  return thread;
+}
+
+}  // namespace
+
+ThreadLister::ThreadLister(bool use_bpf) {
+  if (!use_bpf) {
+    problem_ = "turned off by --no-bpf";
+  } else if (const auto loaded = load(); !loaded) {
+    problem_ = loaded.error().message;
+  }
+}
+
+ThreadLister::~ThreadLister() {
+  threads_bpf__destroy(skeleton_);
+}
+
+Result<> ThreadLister::load() {
+  ebpf::prepare();
+  skeleton_ = threads_bpf__open_and_load();
+  if (skeleton_ == nullptr) return ebpf::explain(errno, "cannot load the thread iterator");
+  const auto tried = ebpf::iterate<gt_thread>(skeleton_->progs.list_threads, ::getpid());
+  return tried ? Result<>() : propagate(tried);
+}
+
+std::vector<ThreadInfo> ThreadLister::list(int pid) {
+  std::vector<ThreadInfo> threads;
+  if (!problem_) {
+    const std::lock_guard lock(mutex_);
+    skeleton_->bss->wanted_pid = pid;
+    for (const gt_thread& row : ebpf::iterate<gt_thread>(skeleton_->progs.list_threads, pid)
+                                    .value_or(std::vector<gt_thread>())) {
+      if (threads.size() < kMostThreads) threads.push_back(from_row(row));
+    }
+    return threads;
+  }
+  for (const int tid : host::list_tids(pid)) {
+    if (threads.size() == kMostThreads) break;
+    if (auto thread = from_procfs(pid, tid)) threads.push_back(std::move(*thread));
+  }
+  return threads;
+}
+
+}  // namespace gputrace::stacks

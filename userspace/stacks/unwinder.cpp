@@ -1,0 +1,154 @@
+#include "stacks/unwinder.h"
+
+#include "base/hash.h"
+#include "binary/frame_table.h"
+#include "stacks/expression.h"
+
+namespace gputrace::stacks {
+namespace {
+
+using binary::kCalleeSaved;
+using binary::kFramePointer;
+using binary::kReturnAddress;
+using binary::kStackPointer;
+
+constexpr std::size_t kMostFrames = 256;
+
+class Unwinder {
+ public:
+  Unwinder(const target::AddressSpace& space, const host::Memory& stack,
+           std::span<const gt_replaced_return> replaced)
+      : space_(space), stack_(stack), replaced_(replaced) {}
+
+  RawStack run(Registers registers, bool after_call, bool may_guess) const {
+    RawStack stack;
+    while (stack.frames.size() < kMostFrames && is_code(registers[kReturnAddress])) {
+      const std::uint64_t address = *registers[kReturnAddress] - (after_call ? 1 : 0);
+      const auto rule = rule_at(address);
+      const auto caller = rule ? apply(*rule, registers) : follow_frame_pointer(registers);
+      if (!caller && may_guess && !registers[kFramePointer]) {
+        if (const auto rest = guess_frame_pointer(registers, after_call)) {
+          stack.frames.insert(stack.frames.end(), rest->frames.begin(), rest->frames.end());
+          stack.complete = true;
+          return stack;
+        }
+      }
+      stack.frames.push_back({address});
+      stack.complete = rule && rule->return_address.empty();
+      if (stack.complete || !caller) break;
+      after_call = !rule || !rule->is_signal_frame;
+      // A signal handler may run on a stack of its own; any other caller's frame lies higher.
+      if (after_call && (*caller)[kStackPointer] <= registers[kStackPointer]) break;
+      registers = *caller;
+      stack.frames.back().entry_sp = *registers[kStackPointer] - 8;
+      stack.frames.back().caller_registers = hash_callee_saved(registers);
+      restore_return_address(registers);
+    }
+    return stack;
+  }
+
+  // A jump through a bad pointer leaves only the return address.
+  Registers caller_of_wild_jump(Registers registers) const {
+    const std::uint64_t sp = registers[kStackPointer].value_or(0);
+    registers[kReturnAddress] = stack_.read<std::uint64_t>(sp);
+    registers[kStackPointer] = sp + 8;
+    return registers;
+  }
+
+  bool is_code(std::optional<std::uint64_t> address) const {
+    const host::Mapping* mapping = address ? space_.mapping_at(*address) : nullptr;
+    return mapping != nullptr && mapping->executable;
+  }
+
+ private:
+  std::shared_ptr<const binary::FrameRule> rule_at(std::uint64_t address) const {
+    const host::Mapping* mapping = space_.mapping_at(address);
+    if (mapping == nullptr) return nullptr;
+    const auto module = space_.module(*mapping);
+    if (!module) return nullptr;
+    return module->elf->derived<binary::FrameTable>().rule_at(address - module->bias);
+  }
+
+  std::optional<Registers> apply(const binary::FrameRule& rule, const Registers& registers) const {
+    const auto frame = evaluate(rule.frame_address, {registers, stack_, std::nullopt});
+    if (!frame) return std::nullopt;
+    const ExpressionContext context{registers, stack_, frame};
+    Registers caller{};
+    for (std::size_t i = 0; i < kCalleeSaved.size(); ++i) {
+      caller[kCalleeSaved[i]] =
+          rule.saved[i].empty() ? registers[kCalleeSaved[i]] : load(rule.saved[i], context);
+    }
+    caller[kStackPointer] = frame;
+    caller[kReturnAddress] = load(rule.return_address, context);
+    return caller;
+  }
+
+  std::optional<Registers> follow_frame_pointer(Registers registers) const {
+    const auto base = registers[kFramePointer];
+    const auto link = base ? stack_.read<std::array<std::uint64_t, 2>>(*base) : std::nullopt;
+    if (!link) return std::nullopt;
+    registers[kFramePointer] = (*link)[0];
+    registers[kReturnAddress] = (*link)[1];
+    registers[kStackPointer] = *base + sizeof(*link);
+    return registers;
+  }
+
+  // /proc gives no frame pointer. Take the nearest place from which the rest of the stack unwinds.
+  std::optional<RawStack> guess_frame_pointer(Registers registers, bool after_call) const {
+    constexpr std::uint64_t kLargestFrame = 8192;
+    const std::uint64_t sp = registers[kStackPointer].value_or(0);
+    for (std::uint64_t base = (sp + 15) & ~15ULL; base - sp < kLargestFrame; base += 16) {
+      if (!is_code(stack_.read<std::uint64_t>(base + 8))) continue;
+      registers[kFramePointer] = base;
+      if (RawStack rest = run(registers, after_call, false); rest.complete) return rest;
+    }
+    return std::nullopt;
+  }
+
+  void restore_return_address(Registers& registers) const {
+    const host::Mapping* mapping = space_.mapping_at(registers[kReturnAddress].value_or(0));
+    if (mapping != nullptr && mapping->inode != 0) return;
+    for (const gt_replaced_return& entry : replaced_) {
+      if (entry.slot + 8 == registers[kStackPointer]) registers[kReturnAddress] = entry.address;
+    }
+  }
+
+  static std::uint64_t hash_callee_saved(const Registers& registers) {
+    std::uint64_t hash = 0;
+    for (const int number : kCalleeSaved) hash = mix(hash, registers[number].value_or(0));
+    return hash;
+  }
+
+  const target::AddressSpace& space_;
+  const host::Memory& stack_;
+  std::span<const gt_replaced_return> replaced_;
+};
+
+}  // namespace
+
+Registers to_registers(const gt_registers& saved) {
+  return {saved.ax,  saved.dx,  saved.cx,  saved.bx,  saved.si,  saved.di,
+          saved.bp,  saved.sp,  saved.r8,  saved.r9,  saved.r10, saved.r11,
+          saved.r12, saved.r13, saved.r14, saved.r15, saved.ip};
+}
+
+Registers only_pointers(std::uint64_t stack, std::uint64_t instruction) {
+  Registers registers{};
+  registers[kStackPointer] = stack;
+  registers[kReturnAddress] = instruction;
+  return registers;
+}
+
+RawStack unwind(const target::AddressSpace& space, const host::Memory& stack, Registers registers,
+                std::span<const gt_replaced_return> replaced) {
+  const Unwinder unwinder(space, stack, replaced);
+  if (!registers[kReturnAddress]) return {};
+  if (unwinder.is_code(registers[kReturnAddress])) return unwinder.run(registers, false, true);
+  RawStack callers = unwinder.run(unwinder.caller_of_wild_jump(registers), true, false);
+  if (!callers.frames.empty()) {
+    callers.frames.insert(callers.frames.begin(), {*registers[kReturnAddress]});
+  }
+  return callers;
+}
+
+}  // namespace gputrace::stacks
