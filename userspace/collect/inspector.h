@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "collect/thread_sampler.h"
+#include "host/identity.h"
+#include "host/procfs.h"
+#include "nccl/reader.h"
+
+namespace gputrace::collect {
+
+// What changes only when a process loads a library or calls exec.
+struct Profile {
+  host::Stat stat;
+  host::Identity identity;
+  bool orphaned = false;  // forked, by a process that is no longer its parent
+  std::shared_ptr<const target::AddressSpace> space;
+  probes::FoundLibraries found;
+  std::vector<Library> libraries;
+  std::optional<LaunchCounter> launch_counter;
+  std::optional<std::string> nccl_problem;
+};
+
+struct InspectionRequest {
+  bool profile = false;
+  bool counters = false;  // NCCL's
+  bool threads = false;   // with `counters`, all that NCCL's memory holds
+  bool named_by_user = false;
+  std::vector<std::uint64_t> hints;
+  std::optional<Nanos> last_progress;
+  std::shared_ptr<const probes::ProcessProbes> probes;
+};
+
+struct Inspection {
+  bool gone = false;
+  std::optional<host::Stat> zombie;
+  std::optional<std::string> unreadable;
+  std::shared_ptr<const Profile> profile;
+  std::optional<nccl::Reading> reading;
+  std::optional<ThreadsSample> threads;
+  std::optional<std::vector<Device>> devices;
+  bool frozen = false;
+};
+
+// What every inspector uses.
+struct InspectorTools {
+  probes::Globs globs;
+  Nanos stuck_after = 0;
+  std::shared_ptr<stacks::ThreadLister> lister;
+  std::shared_ptr<probes::CallProgram> program;  // null without probes
+};
+
+// Looks inside one process. Any look may block, so it runs on a worker, one look at a time.
+class Inspector {
+ public:
+  Inspector(int pid, std::shared_ptr<const InspectorTools> tools);
+
+  Inspection inspect(const InspectionRequest& request);
+
+ private:
+  Result<> look(const InspectionRequest& request, int tid, Inspection& inspection);
+  Profile read_profile(std::shared_ptr<const target::AddressSpace> space, bool named_by_user) const;
+
+  int pid_;
+  std::shared_ptr<const InspectorTools> tools_;
+  std::shared_ptr<const Profile> profile_;
+  std::shared_ptr<const target::AddressSpace> space_;
+  ThreadSampler sampler_;
+  nccl::Reader reader_;
+};
+
+// The copy of NCCL whose communicators we read.
+const probes::TracedLibrary* nccl_library(const probes::FoundLibraries& found);
+
+}  // namespace gputrace::collect

@@ -1,0 +1,115 @@
+#include "collect/probe_driver.h"
+
+#include <algorithm>
+
+namespace gputrace::collect {
+
+bool ProbeDriver::lacks(const Profile& profile) const {
+  if (!program_ || profile.found.libraries.empty()) return false;
+  const auto same_plan = [](const auto& a, const auto& b) { return a.plan == b.plan; };
+  return !profile_ || profile_->space->tid() != profile.space->tid() ||
+         !std::equal(profile.found.libraries.begin(), profile.found.libraries.end(),
+                     profile_->found.libraries.begin(), profile_->found.libraries.end(), same_plan);
+}
+
+bool ProbeDriver::window_is_closed() const {
+  return probes_ && !busy() && probes_->window_due();
+}
+
+bool ProbeDriver::window_is_due(Nanos now) const {
+  return window_is_closed() && probes_->window_due() <= now;
+}
+
+void ProbeDriver::change(std::function<Result<>(probes::ProcessProbes&)> step,
+                         std::function<void(Progress&)> done) {
+  ++progress_->changes;
+  workers_->submit(
+      [probes = probes_, progress = progress_, step = std::move(step), done = std::move(done)] {
+        return [progress, done, result = step(*probes)] {
+          --progress->changes;
+          if (!result && result.error().code != ESRCH) progress->problem = result.error().message;
+          if (done) done(*progress);
+        };
+      });
+}
+
+void ProbeDriver::attach(std::shared_ptr<const Profile> profile) {
+  const probes::Tracee tracee{pid_, profile->space->tid()};
+  if (probes_ && probes_->tracee().tid != tracee.tid) retire();
+  profile_ = std::move(profile);
+  if (!probes_) {
+    auto created = probes::ProcessProbes::create(program_, tracee);
+    if (!created) {
+      progress_->problem = created.error().message;
+      return;
+    }
+    probes_ = std::move(*created);
+    first_attached_ = first_attached_.value_or(monotonic_now());
+  }
+  if (profile_->launch_counter) probes_->set_launch_counter(*profile_->launch_counter);
+  change(
+      [libraries = profile_->found.libraries](probes::ProcessProbes& probes) {
+        Result<> all;
+        for (const probes::TracedLibrary& library : libraries) {
+          if (auto one = probes.attach(library); !one) all = std::move(one);
+        }
+        return all;
+      },
+      [](Progress& progress) { progress.has_news = progress.attached = !progress.problem; });
+}
+
+void ProbeDriver::open_window() {
+  window_opened_at_ = monotonic_now();
+  change(&probes::ProcessProbes::open_window);
+}
+
+void ProbeDriver::cut_back() {
+  if (!probes_ || std::exchange(progress_->cutting, true)) return;
+  change(&probes::ProcessProbes::cut_back, [](Progress& progress) { progress.cutting = false; });
+}
+
+void ProbeDriver::start_timing(probes::FunctionId id) {
+  change([id](probes::ProcessProbes& probes) { return probes.start_timing(id); });
+}
+
+void ProbeDriver::retire() {
+  profile_.reset();
+  if (!probes_) return;
+  earlier_ = summarise(program_->read_counters(probes_->slot())[probes_->slot()]);
+  for (CallStats& calls : earlier_.calls) calls.idle_ns.reset();
+  change([](probes::ProcessProbes& probes) {
+    probes.detach();
+    return Result<>();
+  });
+  probes_.reset();
+}
+
+probes::CallSummary ProbeDriver::summarise(const probes::ProcessCounters& counters) const {
+  probes::CallSummary summary = probes::summarise_calls(*program_, probes_->gates(), counters);
+  summary.probe_time += earlier_.probe_time;
+  for (const CallStats& earlier : earlier_.calls) {
+    const auto same =
+        std::find_if(summary.calls.begin(), summary.calls.end(),
+                     [&](const CallStats& calls) { return calls.function == earlier.function; });
+    if (same != summary.calls.end()) {
+      accumulate(*same, earlier);
+    } else {
+      summary.calls.push_back(earlier);
+    }
+  }
+  return summary;
+}
+
+void ProbeDriver::describe(Process& process,
+                           const std::map<probes::Slot, probes::ProcessCounters>& counters,
+                           Nanos until) const {
+  if (!first_attached_) return;
+  const auto own = probes_ ? counters.find(probes_->slot()) : counters.end();
+  probes::CallSummary summary = own != counters.end() ? summarise(own->second) : earlier_;
+  process.calls = std::move(summary.calls);
+  process.overhead = static_cast<double>(summary.probe_time) /
+                     static_cast<double>(std::max<Nanos>(until - *first_attached_, 1));
+  if (attached()) process.idle_ns = summary.idle_ns ? summary.idle_ns : process.observed_ns;
+}
+
+}  // namespace gputrace::collect

@@ -1,0 +1,24 @@
+#include "collect/screening.h"
+
+#include "collect/inspector.h"
+
+namespace gputrace::collect {
+
+Screening screen(int pid, bool with_communicators) {
+  const auto tid = host::live_thread(pid, pid);
+  if (!tid) return {};
+  const auto space = target::AddressSpace::read(*tid);
+  if (!space || !probes::maps_gpu_library((*space)->mappings())) return {};
+  Screening screening{.uses_gpu = true, .identity = host::read_identity(*tid)};
+  if (!with_communicators) return screening;
+  const probes::FoundLibraries found = probes::find_libraries(**space, {}, false);
+  const probes::TracedLibrary* nccl = nccl_library(found);
+  if (nccl == nullptr) return screening;
+  const nccl::Reading reading = nccl::Reader().read(**space, nccl->module, {}, true);
+  for (const nccl::CommunicatorReading& communicator : reading.communicators) {
+    if (communicator.found.id) screening.communicators.insert(*communicator.found.id);
+  }
+  return screening;
+}
+
+}  // namespace gputrace::collect

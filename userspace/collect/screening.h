@@ -1,0 +1,20 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "host/identity.h"
+
+namespace gputrace::collect {
+
+// Enough about any process of the host to decide whether to watch it.
+struct Screening {
+  bool uses_gpu = false;
+  host::Identity identity;              // only if it does
+  std::set<std::string> communicators;  // their ids, if asked for
+};
+
+// Reads, and attaches nothing. May block.
+Screening screen(int pid, bool with_communicators);
+
+}  // namespace gputrace::collect

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <vector>
+
+#include "model/document.h"
+
+namespace gputrace::diagnose {
+
+// Sorts by name, and drops each snapshot that a newer one of its host replaces. Snapshots of one
+// host that have no process in common, such as the incidents of two jobs, all stay.
+std::vector<Snapshot> without_duplicates(std::vector<Snapshot> hosts);
+
+}  // namespace gputrace::diagnose

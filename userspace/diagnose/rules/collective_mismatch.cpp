@@ -1,0 +1,269 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <tuple>
+
+#include "base/units.h"
+#include "diagnose/rules/blame.h"
+#include "diagnose/words.h"
+
+namespace gputrace::diagnose {
+namespace {
+
+// One rank's version of an operation that all should agree on.
+struct Version {
+  const Rank* rank;
+  const Operation* operation;
+};
+
+template <typename T>
+bool both_differ(const std::optional<T>& a, const std::optional<T>& b) {
+  return a && b && *a != *b;
+}
+
+// Empty where they agree on all that is known of both.
+std::string_view difference(const Operation& a, const Operation& b) {
+  if (a.operation != b.operation && !is_point_to_point(a)) return "operation";
+  if (both_differ(a.datatype, b.datatype)) return "type";
+  if (both_differ(a.count, b.count) || both_differ(a.bytes, b.bytes)) return "size";
+  if (both_differ(a.root, b.root)) return "root";
+  return both_differ(a.reduction, b.reduction) ? "reduction" : "";
+}
+
+std::string describe_version(Operation operation, std::string_view differs) {
+  operation.position.reset();
+  const bool reduction = differs == "reduction" && operation.reduction;
+  return describe(operation) + (reduction ? " with " + *operation.reduction : "");
+}
+
+struct Side {
+  std::string what;
+  Ranks ranks;
+};
+
+// The largest side is taken to be right. With no largest, all are named.
+Finding mismatch_between(const Case& c, const Group& group, std::vector<Side> sides,
+                         const std::string& where, std::string_view verb) {
+  std::ranges::sort(
+      sides, {}, [](const Side& side) { return std::pair(side.ranks.size(), side.ranks.front()); });
+  const bool majority = sides.back().ranks.size() > sides[sides.size() - 2].ranks.size();
+  Ranks culprits;
+  std::vector<std::string> parts;
+  for (const Side& side : sides) {
+    const bool right = majority && &side == &sides.back();
+    if (!right) culprits.insert(culprits.end(), side.ranks.begin(), side.ranks.end());
+    if (parts.size() == 3 && &side != &sides.back()) continue;
+    parts.push_back(fmt::format("{} {} {}", right ? name_of(side.ranks) : name_in_full(side.ranks),
+                                verb, side.what));
+  }
+  std::ranges::sort(culprits);
+  Finding finding{.kind = "collective_mismatch",
+                  .severity = Severity::error,
+                  .confidence = Confidence::certain,
+                  .summary = fmt::format("Ranks disagree {}: {}.", where, fmt::join(parts, "; ")),
+                  .communicator = group.id,
+                  .culprits = culprits_of(culprits),
+                  .evidence = {fmt::format("This is on {}.", name_of(group))}};
+  if (!majority) {
+    finding.evidence.emplace_back("No side is the largest, so we cannot tell which one is wrong.");
+  }
+  if (c.job.stalled()) {
+    finding.waiting_ranks = numbers_of(ranks_where(c.job, [&](const Rank& rank) {
+      return rank.waits() && !std::ranges::binary_search(culprits, &rank);
+    }));
+    finding.evidence.emplace_back("The hang can come many operations after the mismatch.");
+  } else {
+    finding.summary += " Nothing hangs, but the results from there on cannot be trusted.";
+  }
+  finding.advice.emplace_back(
+      "Make every rank call the same operations, in the same order, with the same sizes. Look for "
+      "a branch on the rank or on the data, and for tensors whose shape depends on the batch.");
+  finding.advice.emplace_back(
+      "With PyTorch, `TORCH_DISTRIBUTED_DEBUG=DETAIL` checks each collective and raises at the "
+      "line, at some cost in speed.");
+  return finding;
+}
+
+std::vector<Side> sides_of(const std::vector<Version>& versions, std::string_view differs) {
+  constexpr std::size_t kMostSides = 64;
+  std::vector<Side> sides;
+  std::vector<const Operation*> models;
+  for (const Version& version : versions) {
+    std::size_t side = 0;
+    while (side < models.size() && !difference(*models[side], *version.operation).empty()) ++side;
+    if (side == kMostSides) continue;
+    if (side == models.size()) {
+      models.push_back(version.operation);
+      sides.push_back({describe_version(*version.operation, differs), {}});
+    }
+    sides[side].ranks.push_back(version.rank);
+  }
+  return sides;
+}
+
+std::optional<Finding> mismatch_in_history(const Case& c, const Group& group) {
+  std::map<std::uint64_t, std::vector<Version>> by_position;
+  for (const Member& member : group.members) {
+    for (const Operation& operation : member.communicator->operations) {
+      if (!operation.position || operation.captured || is_point_to_point(operation)) continue;
+      by_position[*operation.position].push_back({&c.job.ranks[member.rank], &operation});
+    }
+  }
+  std::uint64_t last_agreed = 0;
+  for (const auto& [position, versions] : by_position) {
+    std::string_view differs;
+    for (std::size_t i = 1; i < versions.size() && differs.empty(); ++i) {
+      differs = difference(*versions[0].operation, *versions[i].operation);
+    }
+    if (differs.empty()) {
+      if (versions.size() > 1) last_agreed = position;
+      continue;
+    }
+    Finding finding =
+        mismatch_between(c, group, sides_of(versions, differs),
+                         fmt::format("on the {} of collective #{}", differs, position), "called");
+    finding.position = position;
+    if (last_agreed + 1 != position) {
+      finding.evidence.emplace_back(
+          "We did not see the one before it, so it may have begun earlier.");
+    }
+    if (std::ranges::any_of(versions, [](const Version& v) { return !v.operation->time_ns; })) {
+      finding.confidence = Confidence::likely;
+      finding.evidence.emplace_back("The arguments were read from NCCL's memory, after the calls.");
+    }
+    return finding;
+  }
+  return std::nullopt;
+}
+
+constexpr std::array<const char*, 5> kCountedKinds{"AllReduce", "AllGather", "ReduceScatter",
+                                                   "Broadcast", "Reduce"};
+using KindCounts = std::array<std::uint64_t, kCountedKinds.size()>;
+
+bool is_prefix(const KindCounts& a, const KindCounts& b) {
+  return std::ranges::equal(a, b, std::less_equal<>());
+}
+
+std::string describe_kinds(const KindCounts& counts) {
+  std::vector<std::string> parts;
+  for (std::size_t i = 0; i < counts.size(); ++i) {
+    if (counts[i] > 0) parts.push_back(format_count(counts[i]) + " " + kCountedKinds[i]);
+  }
+  return listed(parts, counts.size());
+}
+
+// Of two ranks that call the same sequence, one has launched at least as many of every kind as the
+// other, whenever each was read.
+std::optional<Finding> mismatch_in_counts(const Case& c, const Group& group) {
+  std::map<KindCounts, Ranks> by_counts;
+  for (const Member& member : group.members) {
+    const auto& launched = member.communicator->launched;
+    KindCounts counts{};
+    for (std::size_t i = 0; i < counts.size(); ++i) {
+      if (launched.contains(kCountedKinds[i])) counts[i] = launched.at(kCountedKinds[i]);
+    }
+    if (!launched.empty()) by_counts[counts].push_back(&c.job.ranks[member.rank]);
+  }
+  const auto common = std::ranges::max_element(
+      by_counts, {}, [](const auto& entry) { return entry.second.size(); });
+  std::vector<Side> sides;
+  for (const auto& [counts, ranks] : by_counts) {
+    if (&ranks == &common->second ||
+        (!is_prefix(counts, common->first) && !is_prefix(common->first, counts))) {
+      sides.push_back({describe_kinds(counts), ranks});
+    }
+  }
+  if (sides.size() < 2) return std::nullopt;
+  Finding finding =
+      mismatch_between(c, group, std::move(sides), "on which collectives to call", "launched");
+  finding.evidence.emplace_back(
+      "NCCL's counts show that it happened, but not where. Trace a run from its start to get the "
+      "position.");
+  return finding;
+}
+
+std::optional<Finding> mismatch_between_peers(const Case& c, const Group& group) {
+  std::map<std::tuple<std::uint64_t, int, int>, std::array<Version, 2>> pairs;
+  for (const Member& member : group.members) {
+    const int self = *member.communicator->rank;
+    for (const Operation& one : member.communicator->operations) {
+      if (!is_point_to_point(one) || !one.position || !one.peer || one.captured) continue;
+      const bool sends = one.operation == "Send";
+      pairs[{*one.position, sends ? self : *one.peer, sends ? *one.peer : self}][sends ? 0 : 1] = {
+          &c.job.ranks[member.rank], &one};
+    }
+  }
+  for (const auto& [key, pair] : pairs) {
+    const auto& [send, receive] = pair;
+    if (send.rank == nullptr || receive.rank == nullptr) continue;
+    const std::string_view differs = difference(*send.operation, *receive.operation);
+    if (differs.empty()) continue;
+    Finding finding = mismatch_between(
+        c, group,
+        {{describe_version(*send.operation, differs), {send.rank}},
+         {describe_version(*receive.operation, differs), {receive.rank}}},
+        fmt::format("on the {} of their message #{}", differs, std::get<0>(key)), "called");
+    finding.position = std::get<0>(key);
+    finding.advice = {
+        "Sends and receives between two ranks pair up in the order of their calls. Make both sides "
+        "call them in the same order, with the same sizes."};
+    return finding;
+  }
+  return std::nullopt;
+}
+
+// A send to one rank while another waits to receive is how every pipeline works. It is a wrong peer
+// only where the two are neighbours in a cycle of waits, which nothing can resolve.
+std::optional<Finding> mismatch_on_peer(const Case& c) {
+  const auto& cycle = c.waits.cycle();
+  for (std::size_t i = 0; cycle.size() > 2 && i < cycle.size(); ++i) {
+    const auto& [one, first] = cycle[i];
+    const auto& [other, second] = cycle[(i + 1) % cycle.size()];
+    const Operation& a = first->operation;
+    const Operation& b = second->operation;
+    if (first->basis != Basis::positions || second->basis != Basis::positions ||
+        first->group != second->group || a.operation == b.operation || !difference(a, b).empty()) {
+      continue;
+    }
+    // `one` expects `other`, which turned to a third rank. A peer never used before is the slip.
+    const bool new_peer = b.position == 1U && a.position > 1U;
+    if (!new_peer && (a.position > 1U || b.position > 1U)) continue;
+    Finding finding =
+        mismatch_between(c, *first->group, {{describe(a), {one}}, {describe(b), {other}}},
+                         "on the peer of a message", "called");
+    finding.confidence = new_peer ? Confidence::likely : Confidence::possible;
+    if (new_peer) {
+      finding.culprits = {culprit_of(*other)};
+      finding.evidence[1] =
+          fmt::format("{} had not used that peer before.", capitalised(name_of({other})));
+    }
+    finding.advice = {
+        "Check how each rank computes its peers: they count within the communicator."};
+    return finding;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_collective_mismatch(Case& c) {
+  constexpr std::size_t kMostFindings = 3;
+  std::size_t found = 0;
+  for (const Group& group : c.job.groups) {
+    auto finding = mismatch_in_history(c, group);
+    if (!finding) finding = mismatch_in_counts(c, group);
+    if (!finding) finding = mismatch_between_peers(c, group);
+    if (finding && ++found <= kMostFindings) c.findings.push_back(std::move(*finding));
+  }
+  if (auto finding = found == 0 ? mismatch_on_peer(c) : std::nullopt) {
+    c.findings.push_back(std::move(*finding));
+  }
+  if (found > kMostFindings) {
+    c.findings.back().evidence.push_back(
+        fmt::format("{} more communicators have a mismatch.", found - kMostFindings));
+  }
+}
+
+}  // namespace gputrace::diagnose

@@ -1,0 +1,114 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "base/units.h"
+#include "diagnose/rules/blame.h"
+#include "diagnose/words.h"
+
+namespace gputrace::diagnose {
+namespace {
+
+// After one of these, every call on the context fails, and NCCL says only "unhandled cuda error".
+constexpr auto kKernelBugs = std::to_array<std::string_view>(
+    {"CUDA_ERROR_ILLEGAL_ADDRESS", "CUDA_ERROR_ASSERT", "CUDA_ERROR_LAUNCH_FAILED",
+     "CUDA_ERROR_ILLEGAL_INSTRUCTION", "CUDA_ERROR_MISALIGNED_ADDRESS", "CUDA_ERROR_INVALID_PC",
+     "CUDA_ERROR_INVALID_ADDRESS_SPACE", "CUDA_ERROR_HARDWARE_STACK_ERROR",
+     "CUDA_ERROR_LAUNCH_TIMEOUT"});
+constexpr auto kHardwareErrors = std::to_array<std::string_view>(
+    {"CUDA_ERROR_ECC_UNCORRECTABLE", "CUDA_ERROR_NVLINK_UNCORRECTABLE", "CUDA_ERROR_CONTAINED"});
+constexpr std::string_view kUnhandled = "ncclUnhandledCudaError";
+
+bool is_among(const auto& names, const std::optional<std::string>& error) {
+  return error && std::ranges::find(names, *error) != names.end();
+}
+
+bool made_by(const Rank& rank, const PastCall& call) {
+  return !rank.shares_process || rank.thread_is_guess || rank.thread->tid == call.tid;
+}
+
+const PastCall* first_failure(const Rank& rank, auto&& matches) {
+  const PastCall* first = nullptr;
+  for (const PastCall& call : rank.process->failed_calls) {
+    if (!matches(call.error) || !made_by(rank, call)) continue;
+    if (first == nullptr || call.time_ns < first->time_ns) first = &call;
+  }
+  return first;
+}
+
+const PastCall* sticky_failure(const Rank& rank) {
+  return first_failure(rank, [](const auto& error) {
+    return is_among(kKernelBugs, error) || is_among(kHardwareErrors, error);
+  });
+}
+
+bool nccl_reports_cuda_error(const Rank& rank) {
+  return first_failure(rank, [](const auto& error) { return error == kUnhandled; }) != nullptr ||
+         std::ranges::any_of(rank.communicators, [](const Communicator* one) {
+           return one->async_error == kUnhandled;
+         });
+}
+
+std::string on_gpu(const Culprit& culprit) {
+  return culprit.gpu && culprit.gpu->index ? fmt::format(" on GPU {}", *culprit.gpu->index) : "";
+}
+
+void explain_sticky(const Rank& rank, const PastCall& failure, Finding& finding) {
+  finding.confidence = Confidence::certain;
+  finding.culprits[0].tid = failure.tid;
+  finding.summary += fmt::format(" hit {}{}, first returned by {}.", *failure.error,
+                                 on_gpu(finding.culprits[0]), failure.function);
+  if (nccl_reports_cuda_error(rank)) {
+    finding.summary += " That is what NCCL reports as \"unhandled cuda error\".";
+  }
+  finding.evidence.push_back(fmt::format(
+      "{} failed in thread {} at {}. The error comes from an earlier kernel, and every later call "
+      "on that GPU's context repeats it.",
+      failure.function, failure.tid, format_time_of_day(failure.time_ns)));
+  if (is_among(kKernelBugs, failure.error)) {
+    finding.advice.emplace_back(
+        "Find the kernel: run this rank's input under `compute-sanitizer`. An index out of range "
+        "is the usual cause. If it is always the same GPU, whatever the input, suspect the GPU.");
+  }
+  finding.advice.push_back(
+      fmt::format("Run `sudo gputrace klog` on {} for the driver's Xid.", rank.host->name));
+}
+
+}  // namespace
+
+void add_gpu_error(Case& c) {
+  Ranks hit = ranks_where(c.job, [](const Rank& rank) { return sticky_failure(rank) != nullptr; });
+  const bool sticky = !hit.empty();
+  if (!sticky) hit = ranks_where(c.job, nccl_reports_cuda_error);
+  if (hit.empty()) return;
+  const Rank& first = *hit.front();
+  Finding finding = blame(c, "gpu_error", hit);
+  finding.summary = capitalised(name_in_full(hit));
+  if (first.shares_process && first.thread_is_guess && hit.size() > 1) {
+    finding.culprits = {{.host = first.host->name, .pid = first.process->pid}};
+    finding.summary = fmt::format("Process {} ({})", first.process->pid, first.host->name);
+  }
+  if (sticky) {
+    explain_sticky(first, *sticky_failure(first), finding);
+  } else {
+    finding.confidence = Confidence::likely;
+    finding.summary +=
+        fmt::format(" got \"unhandled cuda error\" from NCCL{}.", on_gpu(finding.culprits[0]));
+    const PastCall* cause = first_failure(
+        first, [](const auto& error) { return error && error->starts_with("CUDA_ERROR"); });
+    finding.evidence.push_back(
+        cause != nullptr
+            ? fmt::format("The first driver call seen to fail there was {}, with {}.",
+                          cause->function, *cause->error)
+            : "We did not see the driver call that failed: it came before we attached, or between "
+              "samples.");
+    finding.advice.emplace_back(
+        "Run again with `NCCL_DEBUG=WARN`, or under `sudo gputrace --budget off`, to see the CUDA "
+        "error behind it.");
+  }
+  if (c.job.stalled()) finding.summary += who_waits(c, hit);
+  c.findings.push_back(std::move(finding));
+}
+
+}  // namespace gputrace::diagnose

@@ -1,0 +1,178 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <span>
+
+#include "diagnose/reach.h"
+#include "diagnose/rules/blame.h"
+#include "diagnose/stall.h"
+#include "diagnose/words.h"
+
+namespace gputrace::diagnose {
+namespace {
+
+struct KnownHang {
+  std::string_view version;  // or its first part
+  std::string_view note;
+};
+
+constexpr auto kNcclHangs = std::to_array<KnownHang>({
+    {"2.4.2", "can hang after long runs in its low-latency protocol; 2.4.6 has the fix"},
+    {"2.26.2", "has been reported to hang or crash when `ncclras` queries it"},
+    {"2.26.5", "has been reported to hang or crash when `ncclras` queries it"},
+    {"2.27.3", "has been reported to hang or crash when `ncclras` queries it"},
+});
+constexpr auto kDriverHangs = std::to_array<KnownHang>({
+    {"545", "has been reported to offer peer-to-peer transfers on GPUs where they hang"},
+});
+
+void note_versions(std::string_view what, const std::set<std::string>& versions,
+                   std::span<const KnownHang> hangs, Finding& finding) {
+  if (versions.size() > 1) {
+    finding.evidence.push_back(fmt::format("The ranks run different versions of {}: {}.", what,
+                                           listed({versions.begin(), versions.end()})));
+  }
+  for (const KnownHang& hang : hangs) {
+    const auto found = std::ranges::find_if(versions, [&](const std::string& version) {
+      return (version + ".").starts_with(std::string(hang.version) + ".");
+    });
+    if (found == versions.end()) continue;
+    finding.evidence.push_back(
+        fmt::format("{} {} {}.", capitalised(std::string(what)), *found, hang.note));
+    finding.advice.push_back(fmt::format("Try another version of {}.", what));
+  }
+}
+
+void note_setup(const Job& job, Finding& finding) {
+  std::set<std::string> nccl;
+  std::set<std::string> drivers;
+  for (const Rank& rank : job.ranks) {
+    const Library* library = find_library(*rank.process, "nccl");
+    if (library != nullptr && library->version) nccl.insert(*library->version);
+    const auto& hardware = rank.host->hardware;
+    if (hardware && hardware->driver_version) drivers.insert(*hardware->driver_version);
+  }
+  note_versions("NCCL", nccl, kNcclHangs, finding);
+  note_versions("the NVIDIA driver", drivers, kDriverHangs, finding);
+  const auto& environment = job.ranks.front().process->environment;
+  const auto blocking = environment.find("CUDA_LAUNCH_BLOCKING");
+  if (blocking != environment.end() && blocking->second == "1" && job.size > 1) {
+    finding.advice.emplace_back("Unset `CUDA_LAUNCH_BLOCKING`, which can itself hang NCCL.");
+  }
+}
+
+void note_ranks(const Case& c, Finding& finding) {
+  std::vector<std::string> lines;
+  const Ranks elsewhere = ranks_where(c.job, [](const Rank& rank) { return !rank.waits(); });
+  for (const auto& [doing, ranks] : group_by(elsewhere, [](const Rank& rank) {
+         if (rank.state == RankState::exited) return describe_exit(*rank.process);
+         return rank.state == RankState::leaving ? "in teardown" : activity_of(rank).doing;
+       })) {
+    lines.push_back(fmt::format("Not waiting: {} ({}). Nothing shows that {} more to launch.",
+                                name_of(ranks), doing, agree(ranks, "it has", "they have")));
+  }
+  for (const Dependency& dependency : c.waits.all()) {
+    if (dependency.basis != Basis::counters) continue;
+    lines.push_back(fmt::format(
+        "Behind, but not blamed: {}, in a wait for GPU work that may include collective #{}.",
+        name_of(dependency.laggards), *dependency.operation.position - 1));
+  }
+  const auto error_of = [](const Rank& rank) -> std::string {
+    for (const Communicator* one : rank.communicators) {
+      if (one->async_error) return *one->async_error;
+    }
+    return "";
+  };
+  const Ranks all = ranks_where(c.job, [](const Rank&) { return true; });
+  for (const auto& [error, ranks] : group_by(all, error_of)) {
+    if (!error.empty())
+      lines.push_back(fmt::format("NCCL reports {} on {}.", error, name_of(ranks)));
+  }
+  append_some(finding.evidence, std::move(lines));
+}
+
+void note_what_is_ruled_out(const Job& job, const Stall& stall, Finding& finding) {
+  const auto all_members = [&](auto&& test) {
+    return !job.groups.empty() && std::ranges::all_of(job.ranks, [&](const Rank& rank) {
+      return std::ranges::any_of(rank.seats, test, &Seat::communicator);
+    });
+  };
+  std::vector<std::string> causes{"a crashed or stopped rank"};
+  if (stall.all_launched) causes.emplace_back("a rank that never launched it");
+  if (all_members([](const Communicator* one) { return !one->launched.empty(); })) {
+    causes.emplace_back("ranks that called different kinds of collective");
+  }
+  if (all_members([](const Communicator* one) { return !one->operations.empty(); })) {
+    causes.emplace_back("different arguments in the operations that we saw");
+  }
+  finding.evidence.push_back(fmt::format("Ruled out{}: {}.",
+                                         job.saw_every_rank() ? "" : " among the ranks that we saw",
+                                         fmt::join(causes, "; ")));
+  if (job.groups.empty()) {
+    finding.evidence.emplace_back("No communicator could be matched across ranks.");
+  } else if (!all_members([](const Communicator* one) {
+               return one->transfers && !one->transfers->empty();
+             })) {
+    finding.evidence.emplace_back(
+        "Not ruled out: a kernel that never ends on one GPU, or a stopped transfer. NCCL keeps "
+        "step "
+        "counters in host memory only for the network, not for NVLink, PCIe or shared memory.");
+  }
+}
+
+std::string stall_summary(const Job& job, const Stall& stall, const Ranks& waiting) {
+  const std::string who = name_of(waiting);
+  const Rank& longest = **std::ranges::max_element(waiting, {}, &Rank::waited_ns);
+  const std::string what =
+      stall.operation + (stall.position ? fmt::format(" #{}", *stall.position) : "");
+  const std::string stalled =
+      stall.all_launched ? fmt::format("Every rank {}launched {}, and {} {} waited for {}.",
+                                       job.saw_every_rank() ? "" : "that we saw ", what, who,
+                                       agree(waiting, "has", "have"), describe_wait(longest))
+                         : fmt::format("{} {} waited in {} for {}.", capitalised(who),
+                                       agree(waiting, "has", "have"), what, describe_wait(longest));
+  if (job.saw_every_rank()) return stalled + " The evidence names nobody.";
+  return stalled + fmt::format(" We saw {} of {} ranks, and the cause may be among the others.",
+                               job.ranks.size(), *job.size);
+}
+
+}  // namespace
+
+void add_unexplained_stall(Case& c) {
+  if (!c.job.stalled() || c.has_error() || !c.waits.roots().empty()) return;
+  const Ranks waiting = ranks_where(c.job, [](const Rank& rank) { return rank.stuck; });
+  const Stall stall = describe_stall(c.job);
+  Finding finding{.kind = "unexplained_stall",
+                  .severity = waiting[0]->waits_on_cpu ? Severity::warning : Severity::error,
+                  .confidence = Confidence::likely,
+                  .summary = stall_summary(c.job, stall, waiting),
+                  .communicator = stall.communicator,
+                  .position = stall.position,
+                  .waiting_ranks = numbers_of(waiting)};
+  append_some(finding.evidence, where_they_wait(waiting));
+  if (!c.job.saw_every_rank()) {
+    finding.advice.push_back("Look at the other ranks: " + command_for_all_hosts(c.job, "`"));
+  }
+  if (c.job.ranks.size() > 1) {
+    note_ranks(c, finding);
+    note_what_is_ruled_out(c.job, stall, finding);
+  }
+  if (waiting[0]->state == RankState::joining) {
+    finding.advice.emplace_back(
+        "Every rank has come, so check that they can reach each other: `NCCL_SOCKET_IFNAME` must "
+        "not pick loopback or a container bridge, and `NCCL_DEBUG=INFO` shows what it picked.");
+  } else if (waiting[0]->waits_on_cpu) {
+    finding.advice.emplace_back("Check that all ranks were started, and wait for the same key.");
+  } else {
+    finding.advice.emplace_back(
+        "Look for a kernel that never ends: `cuda-gdb -p PID` lists those that are running, and "
+        "stops the process meanwhile. `sudo gputrace doctor` checks the host.");
+  }
+  note_setup(c.job, finding);
+  allow_for_short_watch(c.job, finding);
+  c.findings.push_back(std::move(finding));
+}
+
+}  // namespace gputrace::diagnose

@@ -1,0 +1,122 @@
+#include "diagnose/words.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cctype>
+
+#include "base/units.h"
+
+namespace gputrace::diagnose {
+
+std::string capitalised(std::string text) {
+  if (!text.empty()) text[0] = static_cast<char>(std::toupper(static_cast<unsigned char>(text[0])));
+  return text;
+}
+
+std::string listed(const std::vector<std::string>& items, std::size_t most) {
+  std::string text;
+  for (std::size_t i = 0; i < items.size(); ++i) {
+    if (i == most) return text + fmt::format(" and {} more", items.size() - most);
+    if (i > 0) text += i + 1 == items.size() ? " and " : ", ";
+    text += items[i];
+  }
+  return text;
+}
+
+void append_some(std::vector<std::string>& to, std::vector<std::string> lines) {
+  const std::size_t shown = std::min(lines.size(), kMostLines);
+  for (std::size_t i = 0; i < shown; ++i) to.push_back(std::move(lines[i]));
+  if (shown < lines.size()) {
+    to.push_back(fmt::format("{} more such lines are left out.", lines.size() - shown));
+  }
+}
+
+std::string name_of_numbers(const std::vector<int>& numbers) {
+  std::string ranges = format_ranges(numbers, 8);
+  const bool one = ranges.find_first_of(",-") == std::string::npos;
+  if (const auto last = ranges.rfind(','); last != std::string::npos && !ranges.ends_with("more")) {
+    ranges.replace(last, 1, " and ");
+  }
+  for (std::size_t at = 0; (at = ranges.find(',', at)) != std::string::npos;) {
+    ranges.insert(++at, " ");
+  }
+  return (one ? "rank " : "ranks ") + ranges;
+}
+
+std::string name_of(const Ranks& ranks) {
+  const std::vector<int> numbers = numbers_of(ranks);
+  if (numbers.size() == ranks.size()) return name_of_numbers(numbers);
+  std::vector<std::string> pids;
+  for (const Rank* rank : ranks) pids.push_back(std::to_string(rank->process->pid));
+  return fmt::format("{} {}", agree(ranks, "process", "processes"), listed(pids));
+}
+
+std::string name_in_full(const Ranks& ranks) {
+  std::vector<std::string> hosts;
+  for (auto& [name, there] : group_by(ranks, [](const Rank& rank) { return rank.host->name; })) {
+    hosts.push_back(std::move(name));
+  }
+  const bool one_process = std::ranges::all_of(
+      ranks, [&](const Rank* rank) { return rank->number && rank->process == ranks[0]->process; });
+  const std::string pid = one_process ? fmt::format(", pid {}", ranks[0]->process->pid) : "";
+  return fmt::format("{} ({}{})", name_of(ranks), listed(hosts, 3), pid);
+}
+
+std::string describe(const Operation& operation) {
+  std::string text = operation.operation.empty() ? "collective" : operation.operation;
+  if (operation.position) text += fmt::format(" #{}", *operation.position);
+  if (operation.peer) {
+    text +=
+        fmt::format(" {} peer {}", operation.operation == "Recv" ? "from" : "to", *operation.peer);
+  }
+  std::vector<std::string> details;
+  if (operation.bytes) details.push_back(format_bytes(*operation.bytes));
+  if (operation.datatype) details.push_back(*operation.datatype);
+  if (operation.root) details.push_back(fmt::format("root {}", *operation.root));
+  return details.empty() ? text : fmt::format("{} ({})", text, fmt::join(details, ", "));
+}
+
+std::string describe_wait(const Rank& rank) {
+  const bool exact = rank.call != nullptr && !rank.call->age_is_lower_bound;
+  return (exact ? "" : "at least ") + format_duration(rank.waited_ns);
+}
+
+Culprit culprit_of(const Rank& rank) {
+  Culprit culprit{.host = rank.host->name, .pid = rank.process->pid, .rank = rank.number};
+  if (rank.thread != nullptr && !rank.thread_is_guess) culprit.tid = rank.thread->tid;
+  const auto placed = std::ranges::find_if(
+      rank.communicators, [](const Communicator* one) { return one->gpu || one->pci; });
+  if (placed != rank.communicators.end()) {
+    culprit.gpu = (*placed)->gpu;
+    culprit.pci = (*placed)->pci;
+  } else if (rank.process->devices.size() == 1) {
+    culprit.gpu = rank.process->devices[0].gpu;
+    culprit.pci = rank.process->devices[0].pci;
+  }
+  return culprit;
+}
+
+std::optional<std::string> gpu_name(const Rank& rank) {
+  const Culprit where = culprit_of(rank);
+  if (where.gpu && where.gpu->index) return fmt::format("GPU {}", *where.gpu->index);
+  return where.pci ? std::optional("GPU " + *where.pci) : std::nullopt;
+}
+
+std::vector<Culprit> culprits_of(const Ranks& ranks) {
+  std::vector<Culprit> culprits;
+  for (std::size_t i = 0; i < std::min(ranks.size(), kMostCulprits); ++i) {
+    culprits.push_back(culprit_of(*ranks[i]));
+  }
+  return culprits;
+}
+
+std::vector<int> numbers_of(const Ranks& ranks) {
+  std::vector<int> numbers;
+  for (const Rank* rank : ranks) {
+    if (rank->number) numbers.push_back(*rank->number);
+  }
+  return numbers;
+}
+
+}  // namespace gputrace::diagnose
