@@ -1,0 +1,69 @@
+groups:
+  - name: gputrace
+    # With a 5 s scrape and the agent's 10 s threshold, a stall alerts within 30 s.
+    interval: 5s
+    rules:
+      # Only the host of a rank that writes a checkpoint knows that it is at work, and only the
+      # other hosts see the stuck calls.
+      - alert: GpuJobStalled
+        expr: |
+          max by (job_id) (gputrace_job_stalled) == 1
+          unless on (job_id) max by (job_id) (max_over_time(gputrace_job_working[12s])) == 1
+        for: 5s
+        labels:
+          severity: critical
+        annotations:
+          summary: "GPU job {{ $labels.job_id }} is stalled"
+          description: "Name the rank: gputrace diagnose --prometheus URL --job ID --token-file FILE"
+
+      # A rank that spins for ever also looks busy.
+      - alert: GpuJobWaitsForSlowRank
+        expr: max by (job_id) (gputrace_job_stalled) == 1
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "GPU job {{ $labels.job_id }} has waited for a rank for five minutes"
+          description: "See what it does: gputrace diagnose --prometheus URL --job ID --token-file FILE"
+
+      - alert: GpuRankDead
+        expr: sum by (job_id, instance) (gputrace_job_dead_ranks) > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "A rank of GPU job {{ $labels.job_id }} died on {{ $labels.instance }}"
+          description: "See which went first: gputrace diagnose --prometheus URL --job ID --token-file FILE --since 1h"
+
+      # The host with the fault may itself have no stuck call.
+      - alert: GpuFaultWithStall
+        expr: |
+          time() - gputrace_kernel_fault_last_timestamp_seconds{pci!=""} < 600
+          and on (instance) (
+            gputrace_job_ranks and on (job_id) max by (job_id) (gputrace_job_stalled) == 1
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.kind }} on {{ $labels.pci }} of {{ $labels.instance }}, whose job is stalled"
+          description: "Run gputrace klog on the host, and drain it if the device is at fault."
+
+      - alert: GputraceAgentBlind
+        expr: |
+          label_replace(up{job="gputrace"} == 0, "reason", "it does not answer", "", "")
+          or label_replace(gputrace_agent_view_age_seconds > 30, "reason", "its view is stale", "", "")
+          or label_replace(gputrace_unreadable_processes > 0, "reason", "it cannot read a process", "", "")
+          or label_replace(gputrace_feature_available{feature="uprobes"} == 0, "reason", "it has no probes", "", "")
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "gputrace on {{ $labels.instance }} may miss a stall: {{ $labels.reason }}"
+          description: "Read the agent's log, and run gputrace doctor on the host."
+
+      - alert: GputraceCannotSaveIncidents
+        expr: increase(gputrace_incident_write_errors_total[10m]) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "gputrace on {{ $labels.instance }} cannot write to its state folder"
+          description: "Free some space. Until the agent stops, it keeps the latest incidents in memory."

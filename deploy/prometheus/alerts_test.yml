@@ -1,0 +1,103 @@
+# promtool test rules alerts_test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 5s
+
+tests:
+  - name: a stall on any host alerts once for the job, and an idle job does not
+    interval: 5s
+    input_series:
+      - {series: 'gputrace_job_stalled{instance="a",job_id="7"}', values: 0 0 1x10}
+      - {series: 'gputrace_job_stalled{instance="b",job_id="7"}', values: 0 0 1x10}
+      - {series: 'gputrace_job_stalled{instance="c",job_id="7"}', values: 0x12}
+      - {series: 'gputrace_job_working{instance="c",job_id="7"}', values: 0x12}
+      - {series: 'gputrace_job_stalled{instance="a",job_id="idle"}', values: 0x12}
+      - {series: 'gputrace_job_working{instance="a",job_id="other"}', values: 1x12}
+    alert_rule_test:
+      - {eval_time: 10s, alertname: GpuJobStalled, exp_alerts: []}
+      - eval_time: 15s
+        alertname: GpuJobStalled
+        exp_alerts:
+          - exp_labels: {job_id: "7", severity: critical}
+            exp_annotations:
+              summary: GPU job 7 is stalled
+              description: "Name the rank: gputrace diagnose --prometheus URL --job ID --token-file FILE"
+
+  - name: a checkpoint on another host only warns, and only when it is long
+    interval: 5s
+    input_series:
+      - {series: 'gputrace_job_stalled{instance="a",job_id="7"}', values: 1x70}
+      - {series: 'gputrace_job_working{instance="a",job_id="7"}', values: 0x70}
+      - {series: 'gputrace_job_working{instance="b",job_id="7"}', values: 1x10 0 1x60}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: GpuJobStalled, exp_alerts: []}
+      - {eval_time: 1m, alertname: GpuJobWaitsForSlowRank, exp_alerts: []}
+      - eval_time: 5m
+        alertname: GpuJobWaitsForSlowRank
+        exp_alerts:
+          - exp_labels: {job_id: "7", severity: warning}
+            exp_annotations:
+              summary: GPU job 7 has waited for a rank for five minutes
+              description: "See what it does: gputrace diagnose --prometheus URL --job ID --token-file FILE"
+
+  - name: a dead rank
+    interval: 5s
+    input_series:
+      - {series: 'gputrace_job_dead_ranks{instance="a",job_id="7"}', values: 0 1}
+      - {series: 'gputrace_job_dead_ranks{instance="b",job_id="7"}', values: 0 0}
+    alert_rule_test:
+      - {eval_time: 0s, alertname: GpuRankDead, exp_alerts: []}
+      - eval_time: 5s
+        alertname: GpuRankDead
+        exp_alerts:
+          - exp_labels: {job_id: "7", instance: a, severity: critical}
+            exp_annotations:
+              summary: A rank of GPU job 7 died on a
+              description: "See which went first: gputrace diagnose --prometheus URL --job ID --token-file FILE --since 1h"
+
+  - name: a recent fault on a host of a stalled job, but not elsewhere or long ago
+    interval: 1m
+    input_series:
+      - {series: 'gputrace_job_stalled{instance="a",job_id="7"}', values: 1x12}
+      - {series: 'gputrace_job_ranks{instance="b",job_id="7"}', values: 8x12}
+      - {series: 'gputrace_job_ranks{instance="c",job_id="8"}', values: 8x12}
+      - {series: 'gputrace_kernel_fault_last_timestamp_seconds{instance="b",kind="xid",pci="0000:41:00.0"}', values: 0x12}
+      - {series: 'gputrace_kernel_fault_last_timestamp_seconds{instance="c",kind="xid",pci="0000:41:00.0"}', values: 0x12}
+    alert_rule_test:
+      - eval_time: 1m
+        alertname: GpuFaultWithStall
+        exp_alerts:
+          - exp_labels: {instance: b, kind: xid, pci: "0000:41:00.0", severity: critical}
+            exp_annotations:
+              summary: xid on 0000:41:00.0 of b, whose job is stalled
+              description: Run gputrace klog on the host, and drain it if the device is at fault.
+      - {eval_time: 11m, alertname: GpuFaultWithStall, exp_alerts: []}
+
+  - name: each way to be blind
+    interval: 1m
+    input_series:
+      - {series: 'up{job="gputrace",instance="a"}', values: 0x3}
+      - {series: 'up{job="gputrace",instance="fine"}', values: 1x3}
+      - {series: 'up{job="node",instance="fine"}', values: 0x3}
+      - {series: 'gputrace_agent_view_age_seconds{instance="b"}', values: 60+60x3}
+      - {series: 'gputrace_unreadable_processes{instance="c"}', values: 1x3}
+      - {series: 'gputrace_feature_available{instance="d",feature="uprobes"}', values: 0x3}
+      - {series: 'gputrace_feature_available{instance="fine",feature="kprobes"}', values: 0x3}
+    promql_expr_test:
+      - expr: count by (instance, reason) (ALERTS{alertname="GputraceAgentBlind",alertstate="firing"})
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{instance="a",reason="it does not answer"}', value: 1}
+          - {labels: '{instance="b",reason="its view is stale"}', value: 1}
+          - {labels: '{instance="c",reason="it cannot read a process"}', value: 1}
+          - {labels: '{instance="d",reason="it has no probes"}', value: 1}
+
+  - name: a full disk
+    interval: 1m
+    input_series:
+      - {series: 'gputrace_incident_write_errors_total{instance="a"}', values: 0 0 3}
+      - {series: 'gputrace_incident_write_errors_total{instance="b"}', values: 5 5 5}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="GputraceCannotSaveIncidents"})
+        eval_time: 2m
+        exp_samples:
+          - {labels: '{instance="a"}', value: 1}

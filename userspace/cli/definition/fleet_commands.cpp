@@ -1,0 +1,97 @@
+#include <memory>
+
+#include "base/text.h"
+#include "base/units.h"
+#include "cli/agent_command.h"
+#include "cli/definition/commands.h"
+#include "cli/definition/shared_options.h"
+#include "cli/diagnose_command.h"
+
+namespace gputrace::cli {
+namespace {
+
+void define_diagnose(CLI::App& parent, Command& chosen) {
+  const auto options = std::make_shared<DiagnoseOptions>();
+  CLI::App& app =
+      *parent.add_subcommand("diagnose", "Give one verdict from saved reports or from agents");
+  app.add_option("source", options->sources,
+                 "A saved report, a folder of them, - or an agent's URL")
+      ->type_name("SOURCE");
+  app.add_option("--hosts", options->host_lists, "Ask the agents on these hosts, as 'gpu[01-64]'")
+      ->allow_extra_args(false)
+      ->type_name("LIST");
+  auto* job = app.add_option("--job", options->question.job, "Only this job")->type_name("ID");
+  auto* prometheus = app.add_option("--prometheus", options->prometheus,
+                                    "Ask this server which agents have the job")
+                         ->needs(job)
+                         ->type_name("URL");
+  add_parsed_option(app, "--since", options->question.since, parse_duration,
+                    "Join the latest incident that agents saved within this time")
+      ->type_name("TIME");
+  app.add_option("--token-file", options->token_file, "The agents' bearer token")
+      ->type_name("FILE");
+  app.add_option("--prometheus-token-file", options->prometheus_token_file,
+                 "Prometheus's own bearer token")
+      ->needs(prometheus)
+      ->type_name("FILE");
+  app.add_flag("--tls", options->tls, "Speak HTTPS to agents that are not given as URLs");
+  app.add_option("--ca-file", options->ca_file, "Trust only these authorities; implies --tls")
+      ->check(CLI::ExistingFile.description(""))
+      ->type_name("FILE");
+  add_parsed_option(app, "--timeout", options->timeout, parse_duration,
+                    "How long to wait for the agents (default: 10s)")
+      ->type_name("TIME");
+  add_output_options(app, options->output);
+  app.callback([options, &chosen] { chosen = [options] { return run_diagnose(*options); }; });
+}
+
+Result<std::uint64_t> parse_state_size(std::string_view text) {
+  const std::size_t digits = std::min(text.find_first_not_of("0123456789"), text.size());
+  const auto number = parse_number<std::uint32_t>(text.substr(0, digits));
+  const std::string_view unit = text.substr(digits);
+  const std::size_t power =
+      unit.empty() ? std::string_view::npos : std::string_view("KMG").find(unit[0]);
+  if (number > 0U && power != std::string_view::npos &&
+      (unit.size() == 1 || unit.substr(1) == "iB")) {
+    return std::uint64_t{*number} << 10 * (power + 1);
+  }
+  return fail("'{}' is not a size; write it like 512K, 256M or 2G", text);
+}
+
+void define_agent(CLI::App& parent, Command& chosen) {
+  const auto options = std::make_shared<fleet::AgentOptions>();
+  CLI::App& app = *parent.add_subcommand(
+      "agent", "Watch every GPU job on this host, serve metrics and save incidents");
+  add_parsed_option(app, "--listen", options->server.listen, fleet::parse_listen_address,
+                    "Where to serve HTTP (default: 127.0.0.1:10464)")
+      ->type_name("HOST:PORT");
+  app.add_option("--state-dir", options->state_folder,
+                 "Where to save incidents (default: /var/lib/gputrace)")
+      ->type_name("DIR");
+  add_parsed_option(app, "--state-size", options->state_bytes, parse_state_size,
+                    "Most that incidents may take together (default: 256M)")
+      ->type_name("SIZE");
+  app.add_option("--token-file", options->token_file, "The bearer token, without which /v1/ is off")
+      ->type_name("FILE");
+  auto* certificate = app.add_option("--tls-cert", options->server.certificate_file,
+                                     "Serve HTTPS with this PEM chain")
+                          ->check(CLI::ExistingFile.description(""))
+                          ->type_name("FILE");
+  certificate->needs(
+      app.add_option("--tls-key", options->server.key_file, "The key of that certificate")
+          ->needs(certificate)
+          ->type_name("FILE"));
+  app.add_option("--on-incident", options->hook, "Run this program with the path of each incident")
+      ->type_name("PROGRAM");
+  add_collect_options(app, options->collect);
+  app.callback([options, &chosen] { chosen = [options] { return run_agent(*options); }; });
+}
+
+}  // namespace
+
+void define_fleet_commands(CLI::App& app, Command& chosen) {
+  define_diagnose(app, chosen);
+  define_agent(app, chosen);
+}
+
+}  // namespace gputrace::cli

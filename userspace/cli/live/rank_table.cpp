@@ -1,0 +1,156 @@
+#include "cli/live/rank_table.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/units.h"
+#include "report/digest/frames.h"
+#include "report/digest/order.h"
+
+namespace gputrace::cli {
+namespace {
+
+using report::Line;
+using report::Standing;
+using report::Tone;
+
+std::optional<std::uint64_t> work_done(const Process& process) {
+  std::optional<std::uint64_t> count;
+  for (const Communicator& communicator : process.communicators) {
+    if (communicator.launched_total) count = count.value_or(0) + *communicator.launched_total;
+  }
+  return count;
+}
+
+Line standing_cell(Standing standing) {
+  constexpr std::array kTones{Tone::error,   Tone::error,   Tone::error,
+                              Tone::warning, Tone::warning, Tone::plain};
+  return Line(standing == Standing::culprit ? "CULPRIT" : to_string(standing),
+              kTones.at(static_cast<std::size_t>(standing)));
+}
+
+std::string gpu_indexes(const Process& process) {
+  std::vector<int> indexes;
+  const auto collect = [&](const auto& holders) {
+    for (const auto& holder : holders) {
+      if (holder.gpu && holder.gpu->index) indexes.push_back(*holder.gpu->index);
+    }
+  };
+  // A process may open every GPU, and compute on one.
+  collect(process.communicators);
+  if (indexes.empty()) collect(process.devices);
+  return indexes.empty() ? "-" : format_ranges(indexes, 2);
+}
+
+std::vector<Line> rank_cells(const RankRow& row) {
+  constexpr std::size_t kLongestCall = 22;
+  constexpr std::size_t kLongestPlace = 36;
+  const Process& process = *row.member.process;
+  const Call* call = row.caller != nullptr ? &*row.caller->call : nullptr;
+  const Thread* main = report::main_thread(process);
+  const std::string age =
+      call != nullptr ? (call->age_is_lower_bound ? "≥" : "") + format_duration(call->age_ns) : "";
+  // Padded, so that the columns stay where they are as calls come and go.
+  return {
+      Line(process.rank ? std::to_string(*process.rank) : "-"),
+      Line(std::to_string(process.pid)),
+      Line(gpu_indexes(process)),
+      standing_cell(row.member.standing),
+      Line(call != nullptr ? call->function : "-").clipped(kLongestCall).pad_to(kLongestCall),
+      Line(fmt::format("{:>8}", age), call != nullptr && call->stuck ? Tone::warning : Tone::plain),
+      Line(row.position ? "#" + std::to_string(*row.position) : ""),
+      Line(row.position ? std::to_string(row.behind) : "",
+           row.behind > 0 ? Tone::warning : Tone::plain),
+      Line(row.rate ? fmt::format("{:.{}f}/s", *row.rate, *row.rate < 9.95 ? 1 : 0) : "-"),
+      Line(main != nullptr ? report::python_location(main->python_stack) : "")
+          .clipped(kLongestPlace)};
+}
+
+double sort_key(const RankRow& row, RankOrder order) {
+  switch (order) {
+    case RankOrder::trouble:
+      return static_cast<double>(row.member.standing);
+    case RankOrder::age:
+      return row.caller != nullptr ? -static_cast<double>(row.caller->call->age_ns) : 1;
+    case RankOrder::behind:
+      return -static_cast<double>(row.behind);
+    case RankOrder::rate:
+      return row.rate.value_or(0);
+    case RankOrder::rank:
+      break;
+  }
+  return 0;
+}
+
+}  // namespace
+
+void Rates::update(const Document& document) {
+  constexpr std::size_t kSamplesKept = 4;
+  std::map<int, std::vector<Sample>> next;
+  for (const Snapshot& host : document.hosts) {
+    for (const Process& process : host.processes) {
+      const auto count = work_done(process);
+      if (!count || !host.time_ns) continue;
+      std::vector<Sample>& samples = next[process.pid] = std::move(samples_[process.pid]);
+      if (!samples.empty() && *count < samples.back().count) samples.clear();
+      if (samples.size() == kSamplesKept) samples.erase(samples.begin());
+      samples.push_back({*host.time_ns, *count});
+    }
+  }
+  samples_ = std::move(next);
+}
+
+std::optional<double> Rates::of(int pid) const {
+  const auto found = samples_.find(pid);
+  if (found == samples_.end()) return std::nullopt;
+  const Sample& first = found->second.front();
+  const Sample& last = found->second.back();
+  if (last.time_ns <= first.time_ns) return std::nullopt;
+  return static_cast<double>(last.count - first.count) * kSecond /
+         static_cast<double>(last.time_ns - first.time_ns);
+}
+
+std::vector<RankRow> rank_rows(const Document& document, const Rates& rates, RankOrder order) {
+  std::vector<report::Member> members = report::members_of(document);
+  std::erase_if(members, [](const report::Member& member) {
+    return member.process->role != Role::rank && member.blame == nullptr;
+  });
+  std::vector<RankRow> rows;
+  std::map<const Process*, std::size_t> index;
+  for (const report::Member& member : members) {
+    index[member.process] = rows.size();
+    rows.push_back({.member = member,
+                    .caller = report::calling_thread(*member.process),
+                    .rate = rates.of(member.process->pid)});
+  }
+  for (const report::Circle& circle : report::circles_of(document, members)) {
+    for (const report::Seat& seat : circle.seats) {
+      RankRow& row = rows[index.at(seat.member.process)];
+      if (!seat.position) continue;
+      const std::uint64_t behind = *circle.furthest - *seat.position;
+      if (row.position && behind <= row.behind) continue;
+      row.position = seat.position;
+      row.behind = behind;
+    }
+  }
+  report::order_by(rows, [order](const RankRow& row) { return sort_key(row, order); });
+  return rows;
+}
+
+report::Table rank_table(const std::vector<RankRow>& rows) {
+  report::Table table{{{"rank", true},
+                       {"pid", true, 4},
+                       {"GPU", true, 2},
+                       {"state"},
+                       {"call"},
+                       {"age", true},
+                       {"coll.", true, 1},
+                       {"behind", true, 1},
+                       {"rate", true, 3},
+                       {"line", false, 5}}};
+  for (const RankRow& row : rows) table.rows.push_back(rank_cells(row));
+  return table;
+}
+
+}  // namespace gputrace::cli

@@ -1,0 +1,169 @@
+#include "fleet/agent/agent.h"
+
+#include <malloc.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "diagnose/diagnose.h"
+#include "fleet/agent/log.h"
+#include "fleet/jobs.h"
+#include "fleet/token.h"
+#include "report/json/writer.h"
+
+namespace gputrace::fleet {
+namespace {
+
+constexpr Nanos kLookEvery = kSecond;
+constexpr Nanos kBetweenSnapshots = kSecond / 2;
+constexpr Nanos kTrimEvery = 10 * kSecond;
+
+std::vector<Snapshot> as_only_host(Snapshot host) {
+  std::vector<Snapshot> hosts;
+  hosts.push_back(std::move(host));
+  return hosts;
+}
+
+std::string summary_of(const Incident& incident, const Document& document) {
+  if (incident.kind == IncidentKind::pause)
+    return "The job went quiet here. Saved in case other hosts wait for it.";
+  if (incident.kind == IncidentKind::exit)
+    return "The job ended here. Saved in case other hosts wait for it.";
+  return document.findings.empty() ? "" : document.findings.front().summary;
+}
+
+Severity severity_of(const Incident& incident, const Document& document) {
+  if (!incident.is_alarming()) return Severity::info;
+  const bool has_error =
+      std::ranges::count(document.findings, Severity::error, &Finding::severity) > 0;
+  return has_error ? Severity::error : Severity::warning;
+}
+
+void warn_of_exposed_token(const AgentOptions& options, const Address& address) {
+  struct stat status{};
+  if (::stat(options.token_file->c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
+    log_event(Severity::warning, "token_exposed",
+              {{"reason", "all users can read the token file; chmod o-r it"}});
+  }
+  const bool loopback = address.host.starts_with("127.") || address.host == "::1";
+  if (!loopback && options.server.certificate_file.empty()) {
+    log_event(Severity::warning, "token_exposed",
+              {{"reason",
+                "without --tls-cert, the token and the stacks cross the network in the clear"}});
+  }
+}
+
+}  // namespace
+
+Agent::Agent(const AgentOptions& options, Wakeup wakeup, IncidentStore store, std::string token)
+    : options_(options),
+      wakeup_(std::move(wakeup)),
+      watch_(options.collect.stuck_after),
+      recorder_(std::move(store), Hook(options.hook)),
+      api_(std::move(token), metrics_,
+           {.snapshot = [this] { return request_snapshot(); },
+            .incidents =
+                [this](Nanos oldest, std::string job) {
+                  return recorder_.read_recent(oldest, std::move(job));
+                }}) {}
+
+Result<std::unique_ptr<Agent>> Agent::open(const AgentOptions& options) {
+  auto token = options.token_file ? read_token_file(*options.token_file) : std::string();
+  if (!token) return propagate(token);
+  if (const auto usable = options.hook.empty() ? Result<>() : Hook::check(options.hook); !usable)
+    return propagate(usable);
+  auto store = IncidentStore::open(options.state_folder, options.state_bytes);
+  if (!store) return propagate(store);
+  auto wakeup = Wakeup::open();
+  if (!wakeup) return propagate(wakeup);
+  // An arena for each thread would keep that thread's peak resident for good.
+  ::mallopt(M_ARENA_MAX, 1);
+
+  std::unique_ptr<Agent> agent(
+      new Agent(options, std::move(*wakeup), std::move(*store), std::move(*token)));
+  auto server = Server::start(options.server, [&api = agent->api_](const Request& request) {
+    return api.handle(request, monotonic_now());
+  });
+  if (!server) return propagate(server);
+  agent->server_ = std::move(*server);
+  if (options.token_file) warn_of_exposed_token(options, agent->server_->address());
+  return agent;
+}
+
+Result<> Agent::run() {
+  const auto started = collect::Collector::start(options_.collect);
+  if (!started) return propagate(started);
+  collect::Collector& collector = **started;
+  look(collector);
+  log_event(Severity::info, "attached",
+            {{"listen", format_endpoint(server_->address())},
+             {"state_dir", options_.state_folder},
+             {"version", GPUTRACE_VERSION}});
+
+  Nanos next_look = monotonic_now() + kLookEvery;
+  RateLimit trims(1, kTrimEvery);
+  while (!wakeup_.take()) {
+    answer_snapshot_request(collector);
+    if (monotonic_now() >= next_look) {
+      next_look = monotonic_now() + kLookEvery;
+      look(collector);
+      if (trims.allow(next_look)) ::malloc_trim(0);
+    }
+    const Nanos now = monotonic_now();
+    const Nanos until = next_snapshot_ > now ? std::min(next_look, next_snapshot_) : next_look;
+    collector.watch(std::max(until - now, kMillisecond), wakeup_.fd());
+  }
+  collector.detach();
+  log_event(Severity::info, "stopped", {{"reason", "signal"}});
+  return {};
+}
+
+void Agent::look(collect::Collector& collector) {
+  collector.take_notices();  // incidents say what matters
+  std::vector<Snapshot> hosts = as_only_host(collector.current());
+  std::optional<Snapshot> fresh;
+  for (const IncidentChange& change :
+       watch_.update(hosts.front(), job_statuses(hosts), monotonic_now())) {
+    using enum IncidentChange::Type;
+    if (change.type == opened) metrics_.count_incident(change.incident.kind);
+    if (change.type != opened && change.type != refreshed) {
+      recorder_.record({change});
+      continue;
+    }
+    if (!fresh) fresh = collector.snapshot();
+    record(change, *fresh);
+  }
+  metrics_.count_loss("incidents", watch_.take_dropped() + recorder_.take_dropped());
+  metrics_.update(std::move(hosts), recorder_.write_errors());
+}
+
+void Agent::record(const IncidentChange& change, const Snapshot& host) {
+  std::vector<Snapshot> hosts = as_only_host(host);
+  if (change.incident.job.empty() || !keep_job(hosts, change.incident.job))
+    hosts = as_only_host(host);
+  const Document document = diagnose::diagnose(std::move(hosts));
+  recorder_.record({change, report::to_json(document, false), summary_of(change.incident, document),
+                    severity_of(change.incident, document)});
+}
+
+FutureResponse Agent::request_snapshot() {
+  const std::scoped_lock lock(request_mutex_);
+  if (!request_) {
+    pending_snapshot_ = request_.emplace().get_future();
+    wakeup_.ring();
+  }
+  return pending_snapshot_;
+}
+
+void Agent::answer_snapshot_request(collect::Collector& collector) {
+  std::unique_lock lock(request_mutex_);
+  if (!request_ || monotonic_now() < next_snapshot_) return;
+  std::promise<Response> request = *std::exchange(request_, std::nullopt);
+  pending_snapshot_ = {};
+  lock.unlock();
+  const Document document = diagnose::diagnose(as_only_host(collector.snapshot()));
+  request.set_value({200, report::to_json(document, false), "application/json"});
+  next_snapshot_ = monotonic_now() + kBetweenSnapshots;
+}
+
+}  // namespace gputrace::fleet

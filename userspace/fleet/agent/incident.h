@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/clock.h"
+#include "model/fields.h"
+
+namespace gputrace::fleet {
+
+// `pause` and `exit` are no fault: a job with ranks elsewhere went quiet or ended here. They are
+// saved since a culprit's host looks just so, and cannot know that the other hosts wait for it.
+enum class IncidentKind { pause, exit, fault, crash, stall };
+constexpr auto enum_names(IncidentKind /*tag*/) {
+  return std::to_array<std::string_view>({"pause", "exit", "fault", "crash", "stall"});
+}
+
+struct Incident {
+  IncidentKind kind = IncidentKind::pause;
+  std::string job;      // empty for a kernel fault, which concerns the whole host
+  Nanos opened_ns = 0;  // wall time; with `job`, it tells incidents apart
+
+  bool is_alarming() const { return kind >= IncidentKind::fault; }
+};
+
+// An incident's file is named STAMP-KIND-JOB.json.
+struct IncidentName {
+  std::string stamp;  // "20260305T120001.250Z"
+  IncidentKind kind;
+  std::string job;  // made safe for a file name
+
+  static IncidentName of(const Incident& incident);
+  static std::optional<IncidentName> parse(std::string_view file_name);
+  std::string file_name() const;
+};
+
+}  // namespace gputrace::fleet

@@ -1,0 +1,227 @@
+#include "fleet/agent/metrics.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "base/file.h"
+#include "base/text.h"
+#include "diagnose/diagnose.h"
+#include "fleet/jobs.h"
+
+namespace gputrace::fleet {
+namespace {
+
+using report::Exposition;
+using Jobs = std::vector<JobStatus>;
+
+// A job that restarts its ranks keeps its dead ones in the snapshot, but is no longer in trouble.
+constexpr Nanos kDeathIsNewsFor = 5 * kMinute;
+
+double seconds_of(Nanos nanos) {
+  return static_cast<double>(nanos) / kSecond;
+}
+
+Nanos oldest_call(const JobStatus& job) {
+  Nanos oldest = 0;
+  for (const Process* rank : job.ranks) {
+    if (rank->state == ProcessState::exited) continue;
+    for (const Thread& thread : rank->threads)
+      oldest = std::max(oldest, thread.call ? thread.call->age_ns : 0);
+  }
+  return oldest;
+}
+
+double dead_ranks(const JobStatus& job, Nanos now) {
+  return static_cast<double>(std::ranges::count_if(job.crashed, [&](const Process* process) {
+    const Nanos died = process->exit ? process->exit->time_ns.value_or(now) : now;
+    return process->role == Role::rank && (job.stalled || now - died < kDeathIsNewsFor);
+  }));
+}
+
+void write_jobs(Exposition& out, const Snapshot& host, const Jobs& jobs) {
+  out.gauge("job_ranks", "Live processes of the job on this host.");
+  for (const JobStatus& job : jobs) {
+    out.sample(
+        {{"job_id", job.id}, {"slurm_job", job.slurm_job.value_or("")}, {"node_name", host.name}},
+        job.live);
+  }
+  const auto for_each_job = [&](std::string_view name, std::string_view help, auto value) {
+    out.gauge(name, help);
+    for (const JobStatus& job : jobs) out.sample({{"job_id", job.id}}, std::invoke(value, job));
+  };
+  for_each_job("job_stalled", "1 if a rank on this host has waited past the threshold.",
+               &JobStatus::stalled);
+  for_each_job("job_working",
+               "1 if a rank on this host does not wait and is busy, as with a checkpoint.",
+               &JobStatus::working);
+  for_each_job("job_dead_ranks", "Ranks on this host that crashed or were killed lately.",
+               [&](const JobStatus& job) { return dead_ranks(job, host.time_ns.value_or(0)); });
+  for_each_job("oldest_open_call_age_seconds",
+               "Age of the job's oldest open call on this host; 0 if none.",
+               [](const JobStatus& job) { return seconds_of(oldest_call(job)); });
+}
+
+void write_ranks(Exposition& out, const Jobs& jobs) {
+  std::set<std::tuple<std::string, std::string, std::string>> ranks;
+  for (const JobStatus& job : jobs) {
+    for (const Process* rank : job.ranks) {
+      if (rank->state == ProcessState::exited || ranks.size() == AgentMetrics::kMostRanks) continue;
+      ranks.emplace(job.id, rank->rank ? std::to_string(*rank->rank) : "", rank->pod.value_or(""));
+    }
+  }
+  out.gauge("rank_info", "1 for each live rank.");
+  for (const auto& [job, rank, pod] : ranks)
+    out.sample({{"job_id", job}, {"rank", rank}, {"job_pod", pod}}, 1);
+}
+
+std::vector<std::pair<std::string, Nanos>> idlest_communicators(const JobStatus& job) {
+  std::map<std::string, Nanos> by_id;
+  for (const Process* rank : job.ranks) {
+    if (rank->state == ProcessState::exited) continue;
+    for (const Communicator& one : rank->communicators) {
+      if (!one.idle_ns || one.state == CommunicatorState::destroyed) continue;
+      Nanos& idle = by_id.try_emplace(one.id.value_or("unknown"), *one.idle_ns).first->second;
+      idle = std::min(idle, *one.idle_ns);
+    }
+  }
+  std::vector<std::pair<std::string, Nanos>> idlest(by_id.begin(), by_id.end());
+  std::ranges::sort(idlest, std::greater(),
+                    [](const auto& one) { return std::tie(one.second, one.first); });
+  idlest.resize(std::min(idlest.size(), AgentMetrics::kMostCommunicators));
+  return idlest;
+}
+
+void write_progress(Exposition& out, const Jobs& jobs) {
+  out.gauge("communicator_idle_seconds", "Since the communicator last advanced on this host.");
+  for (const JobStatus& job : jobs) {
+    for (const auto& [id, idle] : idlest_communicators(job)) {
+      out.sample({{"job_id", job.id}, {"communicator", id}}, seconds_of(idle));
+    }
+  }
+}
+
+void write_findings(Exposition& out, const std::vector<Finding>& findings) {
+  std::map<std::tuple<std::string, std::string, Severity>, int> counts;
+  for (const Finding& finding : findings) {
+    if (counts.size() < report::HostCounters::kMostSeries)
+      ++counts[{finding.job.value_or(""), finding.kind, finding.severity}];
+  }
+  out.gauge("findings", "Findings from this host's view alone.");
+  for (const auto& [key, count] : counts) {
+    const auto& [job, kind, severity] = key;
+    out.sample({{"job_id", job}, {"kind", kind}, {"severity", std::string(to_string(severity))}},
+               count);
+  }
+}
+
+void write_sight(Exposition& out, const Snapshot& host) {
+  std::map<std::string, double> sampled;
+  double overhead = 0;
+  int unreadable = 0;
+  for (const Process& process : host.processes) {
+    if (process.state == ProcessState::exited) continue;
+    overhead = std::max(overhead, process.overhead.value_or(0));
+    if (process.unreadable) ++unreadable;
+    for (const CallStats& call : process.calls) {
+      double& least = sampled.try_emplace(call.function, 1.0).first->second;
+      least = std::min(least, call.sampled);
+    }
+  }
+  out.gauge("call_sampled_ratio",
+            "Share of the time for which latency was probed, in the least probed process.");
+  for (const auto& [function, share] : sampled) out.sample({{"function", function}}, share);
+  out.gauge("probe_overhead_ratio",
+            "Estimated share of its time that the most probed process spends in probes.");
+  out.sample({}, overhead);
+  out.gauge("unreadable_processes", "GPU processes that the agent cannot look inside.");
+  out.sample({}, unreadable);
+  std::map<std::string, bool> features;
+  for (const Coverage& one : host.coverage)
+    features.try_emplace(one.feature, true).first->second &= one.available;
+  out.gauge("feature_available", "1 if the agent can use this sense or hook.");
+  for (const auto& [feature, available] : features) out.sample({{"feature", feature}}, available);
+  out.gauge("agent_info", "The agent's version, and its host's name in reports.");
+  out.sample({{"version", GPUTRACE_VERSION}, {"node_name", host.name}}, 1);
+}
+
+void write_footprint(Exposition& out) {
+  out.counter("agent_cpu_seconds_total", "CPU time that the agent has used.");
+  out.sample({}, seconds_of(read_clock(CLOCK_PROCESS_CPUTIME_ID)));
+  const std::string statm = read_file("/proc/self/statm").value_or("");
+  const auto pages = split(statm, ' ');
+  if (pages.size() < 2) return;
+  out.gauge("agent_resident_memory_bytes", "The agent's resident memory.");
+  out.sample({}, parse_number<long>(pages[1]).value_or(0) * ::sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace
+
+AgentMetrics::AgentMetrics() {
+  for (std::size_t i = 0; i < enum_names(IncidentKind{}).size(); ++i)
+    incidents_[static_cast<IncidentKind>(i)] = 0;
+}
+
+void AgentMetrics::update(std::vector<Snapshot> hosts, std::uint64_t write_errors) {
+  const std::scoped_lock lock(mutex_);
+  counters_.add(hosts.front());
+  hosts_.swap(hosts);
+  write_errors_ = write_errors;
+  updated_ = monotonic_now();
+}
+
+void AgentMetrics::count_incident(IncidentKind kind) {
+  const std::scoped_lock lock(mutex_);
+  ++incidents_[kind];
+}
+
+void AgentMetrics::count_loss(const std::string& cause, std::uint64_t count) {
+  const std::scoped_lock lock(mutex_);
+  counters_.count_loss(cause, count);
+}
+
+std::optional<Nanos> AgentMetrics::age() const {
+  const std::scoped_lock lock(mutex_);
+  return updated_ ? std::optional(monotonic_now() - *updated_) : std::nullopt;
+}
+
+void AgentMetrics::write_agent(Exposition& out) const {
+  out.counter("incidents_total", "Incidents opened.");
+  for (const auto& [kind, count] : incidents_)
+    out.sample({{"kind", std::string(to_string(kind))}}, count);
+  out.counter("incident_write_errors_total", "Failed attempts to write an incident.");
+  out.sample({}, write_errors_);
+  out.gauge("agent_view_age_seconds", "Since the agent last finished a look at the host.");
+  if (updated_) out.sample({}, seconds_of(monotonic_now() - *updated_));
+  write_footprint(out);
+}
+
+std::string AgentMetrics::render() const {
+  Exposition out;
+  std::unique_lock lock(mutex_);
+  counters_.write(out);
+  write_agent(out);
+  std::vector<Snapshot> hosts = hosts_;
+  lock.unlock();
+  if (hosts.empty()) return out.text();
+
+  const Document document = diagnose::diagnose(std::move(hosts));
+  Jobs jobs = job_statuses(document.hosts);
+  std::ranges::sort(jobs, {}, [](const JobStatus& job) {
+    return std::tuple(!job.stalled, -job.live, std::string_view(job.id));
+  });
+  out.gauge("jobs_left_out",
+            "Jobs past the most that get series of their own; stalled ones come first.");
+  out.sample({}, jobs.size() - std::min(jobs.size(), kMostJobs));
+  jobs.resize(std::min(jobs.size(), kMostJobs));
+  write_jobs(out, document.hosts.front(), jobs);
+  write_ranks(out, jobs);
+  write_progress(out, jobs);
+  write_findings(out, document.findings);
+  write_sight(out, document.hosts.front());
+  return out.text();
+}
+
+}  // namespace gputrace::fleet

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/result.h"
+#include "fleet/address.h"
+#include "fleet/http/client.h"
+#include "model/document.h"
+#include "report/json/reader.h"
+
+namespace gputrace::fleet {
+
+struct AgentTarget {
+  std::string name;  // of its host, should it not answer
+  Url url;
+};
+
+// What to ask agents for: a snapshot or, with `since`, incidents that are at most that old.
+struct Question {
+  std::optional<Nanos> since;
+  std::optional<std::string> job;
+};
+
+// Collects the snapshots for one verdict.
+class Gatherer {
+ public:
+  using Note = std::function<void(const std::string&)>;
+  using Progress = std::function<void(std::size_t answered, std::size_t failed)>;
+
+  explicit Gatherer(Note note) : note_(std::move(note)) {}
+
+  // A file, a folder and those under it, or "-".
+  Result<> read_path(const std::string& path);
+
+  // An agent that gives no good answer becomes a snapshot with `unreachable` set.
+  Result<> ask(const std::vector<AgentTarget>& agents, const Question& question,
+               const ClientOptions& options, const Progress& progress);
+
+  // Whether all that it was given is named as an agent names its incidents.
+  bool has_only_incidents() const { return only_incidents_; }
+
+  std::vector<Snapshot> take() { return std::move(hosts_); }
+
+ private:
+  Result<> read_file(const std::string& path);
+  Result<std::size_t> read_folder(const std::string& path, int depth);
+  Result<> keep(Result<report::SavedReports> reports);
+
+  Note note_;
+  report::JsonReader reader_;
+  std::vector<Snapshot> hosts_;
+  bool only_incidents_ = true;
+};
+
+}  // namespace gputrace::fleet

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "report/digest/members.h"
+
+namespace gputrace::report {
+
+struct HostEvent {
+  const Snapshot* host = nullptr;
+  const KernelEvent* event = nullptr;
+  bool at_issue = false;  // on a device that a finding names
+};
+
+// Those at issue first, then the other errors; the latest first among equals.
+std::vector<HostEvent> events_of(const Document& document);
+
+// "iommu_fault 0x05 on 0000:41:00.0, 6 times".
+std::string describe_event(const KernelEvent& event);
+// "12:00:01.2 UTC", or with the date if that was long before the snapshot, or "line 12".
+std::string describe_event_time(const HostEvent& event);
+
+// What could not be seen and what was lost, a sentence for each cause. Unless `whole`, the
+// kernel hooks that are missing share one.
+std::vector<std::string> describe_gaps(const Document& document, const std::vector<Member>& members,
+                                       bool whole);
+
+// The finding that a report opens with. Null if all that were found are notes or risky settings.
+const Finding* verdict_of(const Document& document);
+
+// "rank_absent, certain, job 4711".
+std::string describe_kind(const Finding& finding);
+// "saw 4 of 16 ranks; for the rest:", which the command is to follow.
+std::string describe_reach(const Reach& reach, const Document& document);
+
+// The first line of a report without a verdict.
+std::string describe_calm(const Document& document);
+
+}  // namespace gputrace::report

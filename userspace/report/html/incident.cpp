@@ -1,0 +1,33 @@
+#include "report/html/incident.h"
+
+#include "report/digest/hosts.h"
+#include "report/html/sections.h"
+#include "report/html/style.h"
+
+namespace gputrace::report {
+
+std::string to_html(const Document& document) {
+  const std::vector<Member> members = members_of(document);
+  const Finding* verdict = verdict_of(document);
+  // The policy is a second guard: were some text to escape as markup, it could still run nothing.
+  const Html head(
+      "<!DOCTYPE html>\n<html lang='en'><head><meta charset='utf-8'>\n"
+      "<meta http-equiv='Content-Security-Policy' "
+      "content=\"default-src 'none'; style-src 'unsafe-inline'; img-src data:\">\n"
+      "<meta name='viewport' content='width=device-width,initial-scale=1'>\n"
+      "<link rel='icon' href='data:,'><title>gputrace: {}</title>\n",
+      verdict != nullptr ? verdict->summary : describe_calm(document));
+  Html body("<header><b>gputrace</b> · {}</header>\n", describe_scope(document));
+  for (const Html& part :
+       {verdict_section(document), rank_map_section(document, members),
+        waits_section(document, members), operations_section(circles_of(document, members)),
+        stacks_section(members), timeline_section(document, members), pcie_section(document),
+        kernel_section(document), findings_section(document), latency_section(document, members),
+        gaps_section(document, members)}) {
+    body.add("{}", part);
+  }
+  return fmt::format("{}<style>{}</style></head>\n<body>{}</body></html>\n", head.str(), kPageStyle,
+                     body.str());
+}
+
+}  // namespace gputrace::report

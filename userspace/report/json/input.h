@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "base/result.h"
+#include "report/json/limits.h"
+
+namespace gputrace::report {
+
+// The bytes of a file or of a text as UTF-8, without a byte order mark, a block at a time.
+// After a failure it acts as if it had ended.
+class Input {
+ public:
+  Input(int fd, const ReadLimits& limits);
+  Input(std::string_view text, const ReadLimits& limits);
+  Input(const Input&) = delete;
+  Input& operator=(const Input&) = delete;
+
+  bool at_end() { return next_ == end_ && !refill(); }
+  // Both give 0 at the end.
+  char peek() { return at_end() ? '\0' : *next_; }
+  char take() { return at_end() ? '\0' : *next_++; }
+
+  // The rest of the line without its newline, or its first `most` bytes. Valid until the next call.
+  std::string_view peek_line(std::size_t most);
+  // At most what `peek_line` gave.
+  void skip(std::size_t count) { next_ += count; }
+
+  // Says that all so far made sense. Going `token_bytes` further without another mark is a failure.
+  void mark() { mark_ = offset(); }
+
+  std::size_t offset() const { return dropped_ + (next_ - buffer_.data()); }
+  std::size_t line();
+  const std::optional<Error>& failure() const { return failure_; }
+
+ private:
+  enum class Encoding { undecided, utf8, utf16_little, utf16_big };
+
+  bool refill();
+  bool read_block();
+  void choose_encoding();
+  void decode();
+
+  const ReadLimits& limits_;
+  int fd_ = -1;
+  std::string_view text_;
+  bool ended_ = false;
+  Encoding encoding_ = Encoding::undecided;
+  std::string raw_;  // read, and not yet decoded
+  std::string buffer_;
+  const char* next_ = buffer_.data();
+  const char* end_ = next_;
+  std::size_t dropped_ = 0;  // bytes before `buffer_`
+  std::size_t mark_ = 0;
+  std::size_t line_ = 1;
+  std::size_t line_counted_to_ = 0;  // in `buffer_`
+  std::optional<Error> failure_;
+};
+
+}  // namespace gputrace::report

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/result.h"
+#include "model/document.h"
+#include "report/json/limits.h"
+
+namespace gputrace::report {
+
+class ModelStore;
+
+// The code of the error for a source that holds no gputrace document at all.
+inline constexpr int kNoDocument = ENOMSG;
+
+struct SavedReports {
+  std::vector<Document> documents;
+  std::vector<std::string> notes;  // what was passed over; not yet made printable
+};
+
+// Reads saved documents. A source may hold many: pretty or one a line, bare or behind the `host: `
+// labels of pdsh and `srun --label`, in UTF-8 or UTF-16, among lines that are something else.
+// A labelled document that is damaged becomes a host with `unreachable` set, since the others are
+// still worth a verdict. Equal stacks are shared across all that one reader reads.
+class JsonReader {
+ public:
+  explicit JsonReader(const ReadLimits& limits = {});
+  ~JsonReader();
+
+  // `name` begins each error and note.
+  Result<SavedReports> read(int fd, std::string_view name);
+  Result<SavedReports> read(std::string_view text, std::string_view name);
+
+ private:
+  std::unique_ptr<ModelStore> store_;
+};
+
+// The one document in `text`.
+Result<Document> from_json(std::string_view text);
+
+}  // namespace gputrace::report

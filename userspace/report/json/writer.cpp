@@ -1,0 +1,169 @@
+#include "report/json/writer.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <concepts>
+#include <type_traits>
+
+#include "base/text.h"
+
+namespace gputrace::report {
+namespace {
+
+bool needs_no_escape(char c) {
+  return c >= ' ' && c <= '~' && c != '"' && c != '\\';
+}
+
+// Takes the first character off `text`, which is valid UTF-8.
+char32_t take_character(std::string_view& text) {
+  const auto lead = static_cast<unsigned char>(text.front());
+  const std::size_t length = lead < 0x80 ? 1 : (lead < 0xe0 ? 2 : (lead < 0xf0 ? 3 : 4));
+  char32_t code = length == 1 ? lead : lead & (0x7f >> length);
+  for (std::size_t i = 1; i < length; ++i) code = code << 6 | (text[i] & 0x3f);
+  text.remove_prefix(length);
+  return code;
+}
+
+void append_escaped(std::string& out, std::string_view text) {
+  while (!text.empty()) {
+    const std::string_view before = text;
+    const char32_t code = take_character(text);
+    const std::string_view character = before.substr(0, before.size() - text.size());
+    if (code == '"' || code == '\\') {
+      out += '\\';
+      out += character;
+    } else if (needs_no_escape(character.front()) || printable(character) == character) {
+      out += character;
+    } else {
+      out += fmt::format("\\u{:04x}", static_cast<unsigned>(code));
+    }
+  }
+}
+
+class JsonWriter {
+ public:
+  explicit JsonWriter(bool pretty) : pretty_(pretty) {}
+
+  std::string write_document(const Document& document) && {
+    open('{');
+    member("format", kDocumentFormat);
+    member("version", kDocumentVersion);
+    members(document);
+    close('}');
+    out_ += '\n';
+    return std::move(out_);
+  }
+
+ private:
+  void new_line() {
+    if (!pretty_) return;
+    out_ += '\n';
+    out_.append(2 * depth_, ' ');
+  }
+
+  void open(char bracket) {
+    out_ += bracket;
+    ++depth_;
+    empty_ = true;
+  }
+
+  void close(char bracket) {
+    --depth_;
+    if (!empty_) new_line();
+    out_ += bracket;
+    empty_ = false;
+  }
+
+  void next_item() {
+    if (!empty_) out_ += ',';
+    empty_ = false;
+    new_line();
+  }
+
+  template <typename T>
+  void member(std::string_view key, const T& value) {
+    next_item();
+    write_text(key);
+    out_ += pretty_ ? ": " : ":";
+    write(value);
+  }
+
+  template <typename T>
+  void members(const T& record) {
+    T::fields(record, [&](std::string_view key, const auto& value) { member(key, value); });
+  }
+
+  void write_text(std::string_view text) {
+    out_ += '"';
+    if (std::all_of(text.begin(), text.end(), needs_no_escape)) {
+      out_ += text;
+    } else {
+      append_escaped(out_, valid_utf8(text));
+    }
+    out_ += '"';
+  }
+
+  void write_real(double value) {
+    const std::string text = std::isfinite(value) ? fmt::format("{}", value) : "null";
+    out_ += text;
+    if (text.find_first_not_of("-0123456789") == std::string::npos) out_ += ".0";
+  }
+
+  template <typename T>
+  void write(const std::optional<T>& value) {
+    if (value) {
+      write(*value);
+    } else {
+      out_ += "null";
+    }
+  }
+
+  template <typename T>
+  void write(const std::map<std::string, T>& map) {
+    open('{');
+    for (const auto& [key, value] : map) member(key, value);
+    close('}');
+  }
+
+  template <typename T>
+  void write(const T& value) {
+    if constexpr (std::same_as<T, bool>) {
+      out_ += value ? "true" : "false";
+    } else if constexpr (std::integral<T>) {
+      const fmt::format_int digits(value);
+      out_.append(digits.data(), digits.size());
+    } else if constexpr (std::floating_point<T>) {
+      write_real(value);
+    } else if constexpr (std::is_enum_v<T>) {
+      write_text(to_string(value));
+    } else if constexpr (std::convertible_to<T, std::string_view>) {
+      write_text(value);
+    } else if constexpr (requires { value.begin(); }) {
+      open('[');
+      for (const auto& item : value) {
+        next_item();
+        write(item);
+      }
+      close(']');
+    } else {
+      open('{');
+      members(value);
+      close('}');
+    }
+  }
+
+  std::string out_;
+  bool pretty_;
+  bool empty_ = true;  // the innermost list or object has no item yet
+  std::size_t depth_ = 0;
+};
+
+}  // namespace
+
+std::string to_json(const Document& document, bool pretty) {
+  return JsonWriter(pretty).write_document(document);
+}
+
+}  // namespace gputrace::report
