@@ -1,0 +1,111 @@
+"""Starts ranks: of real PyTorch, which share one GPU, or on the stand-in libraries."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+from tracers import DIES_WITH_US, GPUTRACE, ROOT, free_port, wait_until
+
+STANDINS = Path(GPUTRACE).parent / "standin"
+
+
+def standin_environment(folder: Path, job: str) -> dict[str, str]:
+    if not STANDINS.exists():
+        raise SystemExit(f"{STANDINS} is missing; run scripts/build --tests standins")
+    return {
+        "LD_LIBRARY_PATH": f"{STANDINS}/cuda:{STANDINS}/nccl",
+        "PYTHONPATH": str(ROOT / "tests/standin/job"),
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "STANDIN_DIR": str(folder),
+        "STANDIN_JOB": job,
+        "STANDIN_WAIT": "sleep",
+        "TORCHELASTIC_RUN_ID": job,
+    }
+
+
+class Job:
+    """One process a rank. A distinct NCCL_HOSTID lets them share a GPU, over loopback sockets."""
+
+    def __init__(self, *arguments: str | Path, ranks: int = 3, standin: bool = False) -> None:
+        self.folder = Path(tempfile.mkdtemp(prefix="gputrace-"))
+        self.ras_port = free_port()
+        shared = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free_port()),
+            "WORLD_SIZE": str(ranks),
+            "OMP_NUM_THREADS": "1",
+            "NCCL_SOCKET_IFNAME": "lo",
+            "NCCL_NET": "Socket",
+            "NCCL_IB_DISABLE": "1",
+            "NCCL_NET_PLUGIN": "none",
+            "NCCL_MNNVL_ENABLE": "0",
+            "NCCL_NVLS_ENABLE": "0",
+            "NCCL_RAS_ADDR": f"127.0.0.1:{self.ras_port}",
+        }
+        if standin:
+            shared.update(standin_environment(self.folder, self.folder.name))
+        with open(self.folder / "log", "w") as log:
+            self.ranks = [
+                subprocess.Popen(
+                    [*DIES_WITH_US, sys.executable, *arguments, self.folder],
+                    env={**os.environ, **shared, "RANK": str(r), "NCCL_HOSTID": f"rank-{r}"},
+                    stdout=log,
+                    stderr=log,
+                    start_new_session=True,
+                )
+                for r in range(ranks)
+            ]
+
+    def __enter__(self) -> Job:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        # torchrun puts its ranks in sessions of their own, and data loaders outlive a killed rank.
+        leaders = [rank.pid for rank in self.ranks]
+        for rank in self.ranks:
+            for children in Path(f"/proc/{rank.pid}/task").glob("*/children"):
+                leaders += map(int, children.read_text().split())
+        for leader in leaders:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(leader, signal.SIGKILL)
+        for rank in self.ranks:
+            rank.wait()
+
+    @property
+    def pids(self) -> str:
+        return ",".join(str(rank.pid) for rank in self.ranks if rank.poll() is None)
+
+    def wait_for(
+        self, marker: str, ranks: Iterable[int] | None = None, seconds: float = 60
+    ) -> None:
+        def reached() -> bool:
+            wanted = range(len(self.ranks)) if ranks is None else ranks
+            missing = [r for r in wanted if not (self.folder / f"{marker}.{r}").exists()]
+            if any(self.ranks[r].poll() is not None for r in missing):
+                raise RuntimeError((self.folder / "log").read_text()[-2000:])
+            return not missing
+
+        wait_until(reached, marker, seconds)
+
+    def open(self, gate: str) -> None:
+        (self.folder / gate).touch()
+
+    def ask_ras(self) -> str:
+        """What `ncclras -v` prints: it sends these same lines."""
+        answer = b""
+        try:
+            with socket.create_connection(("127.0.0.1", self.ras_port), timeout=14) as ras:
+                ras.sendall(b"VERBOSE STATUS\n")
+                while piece := ras.recv(65536):
+                    answer += piece
+        except OSError as error:
+            answer += f"\n({error})".encode()
+        return answer.decode()

@@ -1,0 +1,67 @@
+"""Trains one model for ever, and logs when each step ends. Usage: workload.py MODEL FOLDER
+
+It runs under torch.profiler while FOLDER/profile exists, and its last rank hangs at FOLDER/hang.
+"""
+
+from __future__ import annotations
+
+import gc
+import importlib
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+torch: Any = importlib.import_module("torch")  # not installed where the type checker runs
+RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+
+
+def make_step(name: str) -> Callable[[], None]:
+    if name == "mlp":  # so small that launching its kernels takes longer than running them
+        layers = [part for _ in range(24) for part in (torch.nn.Linear(128, 128), torch.nn.ReLU())]
+        model, batch = torch.nn.Sequential(*layers).cuda(), torch.randn(32, 128)
+    else:
+        layer = torch.nn.TransformerEncoderLayer(768, 12, batch_first=True)
+        model = torch.nn.TransformerEncoder(layer, 12 if RANKS == 1 else 1).cuda()
+        batch = torch.randn(8, 256, 768)
+    if RANKS > 1:
+        torch.distributed.init_process_group("nccl")
+        model = torch.nn.parallel.DistributedDataParallel(model)
+    optimizer, batch = torch.optim.AdamW(model.parameters()), batch.cuda()
+
+    def step() -> None:
+        optimizer.zero_grad()
+        loss = model(batch).square().mean()
+        loss.backward()
+        optimizer.step()
+        loss.item()
+
+    return step
+
+
+def main() -> None:
+    gc.disable()  # one collection takes longer than all that is being measured
+    step, folder = make_step(sys.argv[1]), Path(sys.argv[2])
+    for _ in range(5):
+        step()
+    (folder / f"ready.{RANK}").touch()
+    with open(folder / f"steps.{RANK}", "w", buffering=1) as log:
+
+        def train_while(profiling: bool) -> None:
+            while (folder / "profile").exists() == profiling:
+                if RANK == RANKS - 1 and (folder / "hang").exists():
+                    time.sleep(600)
+                step()
+                print(time.monotonic(), file=log)
+
+        while True:
+            train_while(profiling=False)
+            with torch.profiler.profile():
+                (folder / f"profiling.{RANK}").touch()
+                train_while(profiling=True)
+
+
+if __name__ == "__main__":
+    main()

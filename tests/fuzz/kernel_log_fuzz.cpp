@@ -1,0 +1,11 @@
+#include "fuzz/fuzz.h"
+#include "kernel/log/saved_log.h"
+
+void gputrace::fuzz::run(std::string_view input) {
+  const auto log = kernel::read_saved_log(as_file(input).get());
+  require(log || !log.error().message.empty(), "a refusal says why");
+  if (!log) return;
+  for (const KernelEvent& event : log->kernel_events) {
+    require(!event.kind.empty() && event.line > 0U, "an event has a kind and a line");
+  }
+}

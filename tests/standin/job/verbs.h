@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+#include "nccl/nccl_api.h"
+
+namespace standin {
+
+// A word of the command line is `verb` or `verb=argument`.
+using Verb = void (*)(const std::string& argument);
+using Verbs = std::map<std::string, Verb>;
+
+Verbs hazard_verbs();
+
+// Set by the verb `init`.
+inline ncclComm_t world = nullptr;
+
+void mark(const std::string& text);
+bool is_open(const std::string& gate);
+void check(int result, const char* call);
+
+// Carries out the words that are left.
+void run_remaining_words();
+
+}  // namespace standin
+
+#define CHECK(call) standin::check(call, #call)

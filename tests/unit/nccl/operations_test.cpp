@@ -1,0 +1,174 @@
+#include <gmock/gmock.h>
+#include <rapidcheck.h>
+
+#include "unit/nccl/fake_job.h"
+
+namespace gputrace::nccl {
+namespace {
+
+using LastOperations = FakeJob;
+
+TEST_F(LastOperations, EndWithTheLastLaunchWhereverNcclKeepsIt) {
+  for (std::size_t position = 1; position <= 24; ++position) {
+    comm.launch(ncclFuncAllReduce, {position});
+    const std::vector<Operation> operations = found().operations;
+    ASSERT_FALSE(operations.empty());
+    EXPECT_EQ(operations.back().position, position);
+    EXPECT_EQ(operations.back().bytes, 4 * position);
+    EXPECT_EQ(operations.back().datatype, "float32");
+    EXPECT_EQ(operations.back().reduction, "sum");
+    EXPECT_FALSE(operations.back().root);
+  }
+}
+
+TEST_F(LastOperations, NeverHaveAWrongPosition) {
+  const auto space = target::AddressSpace::read(getpid()).value();
+  EXPECT_TRUE(rc::check([&] {
+    FakeCommunicator mixed;
+    slots[1] = &mixed;
+    std::size_t launched = 0;
+    for (int launches = *rc::gen::inRange(0, 40); launches > 0; --launches) {
+      // Each count is its position. A plan with none is a send; a group's are sorted, largest
+      // first.
+      std::vector<std::size_t> counts(*rc::gen::element(0, 1, 1, 1, 3));
+      for (auto count = counts.rbegin(); count != counts.rend(); ++count) *count = ++launched;
+      mixed.launch(ncclFuncAllReduce, counts);
+    }
+    const Reading reading = Reader().read(*space, {.elf = elf}, {}, true);
+    for (const Operation& operation : reading.communicators.at(0).found.operations) {
+      RC_ASSERT(!operation.position || operation.position == operation.count);
+    }
+  }));
+}
+
+TEST_F(LastOperations, OfABroadcastHaveNoTypeOrCount) {
+  comm.launch(ncclFuncBroadcast, {64});
+  const Operation operation = found().operations.at(0);
+  EXPECT_EQ(operation.operation, "Broadcast");
+  EXPECT_EQ(operation.root, 2);
+  EXPECT_TRUE(operation.bytes);
+  EXPECT_FALSE(operation.count || operation.datatype || operation.reduction);
+}
+
+TEST_F(LastOperations, HaveNoPositionDuringACallOrBesideAGraph) {
+  comm.launch(ncclFuncAllReduce, {64});
+  comm.groupNext = 0;
+  EXPECT_FALSE(found().operations.at(0).position);
+  comm.groupNext = 1;
+  comm.localPersistentRefs = 1;
+  EXPECT_FALSE(found().operations.at(0).position);
+}
+
+TEST_F(LastOperations, InACycleAreLeftOut) {
+  comm.launch(ncclFuncAllReduce, {64});
+  comm.callbackQueue.head->next = comm.callbackQueue.head;
+  EXPECT_THAT(found().operations, testing::IsEmpty());
+}
+
+class Transfers : public FakeJob {
+ protected:
+  Transfers() { comm.seqNumber[ncclFuncAllReduce] = comm.shared.collOpCount = 38; }
+  Transfer first() { return found().transfers.value().at(0); }
+
+  FakeCommunicator::Link& send = comm.add_link(true, 2, 38);
+};
+
+TEST_F(Transfers, ShowAGpuThatHasNotBegun) {
+  const Transfer transfer = first();
+  EXPECT_EQ(transfer.direction, "send");
+  EXPECT_EQ(transfer.peer, 2);
+  EXPECT_EQ(transfer.operation, "AllReduce");
+  EXPECT_EQ(transfer.position, 38);
+  EXPECT_EQ(transfer.gpu_started, false);
+  EXPECT_EQ(transfer.gpu_ready, 0);
+}
+
+TEST_F(Transfers, ShowAGpuThatRunsAndWaitsForInput) {
+  send.fifo.connFifo[102 % kFifoSlots].size = 4096;
+  EXPECT_EQ(first().gpu_started, true);
+  EXPECT_EQ(first().gpu_ready, 0);
+}
+
+TEST_F(Transfers, ShowDataThatTheNetworkHasNotTaken) {
+  for (const int step : {102, 104, 106}) send.fifo.connFifo[step % kFifoSlots].size = 4096;
+  send.fifo.tail = 106;
+  send.part().transmitted = 2;
+  EXPECT_EQ(first().gpu_ready, 4);
+  EXPECT_EQ(first().done, 0);
+}
+
+TEST_F(Transfers, OfTheLowLatencyProtocolAreReadyByTheirFlags) {
+  struct Resources : sendNetResources {
+    std::uint32_t* buffer;
+    int bytes;
+  };
+  std::array<std::uint32_t, kFifoSlots * 16> buffer{};
+  const Resources resources{send.send, buffer.data(), sizeof(buffer)};
+  send.connection.transportResources = const_cast<Resources*>(&resources);
+  build.layout.send_buffers = {sizeof(sendNetResources), 8};
+  build.layout.send_buffer_sizes = {sizeof(sendNetResources) + 8, 4};
+  send.operation.protocol = 0;
+  send.operation.sliceSteps = 1;
+  send.fifo.connFifo[6].size = 32;
+  EXPECT_EQ(first().gpu_ready, 0);
+  buffer[6 * 16 + 7] = 103;
+  EXPECT_EQ(first().gpu_ready, 1);
+}
+
+TEST_F(Transfers, SayNothingOfTheGpuWithoutEvidence) {
+  send.part().reg = 1;
+  EXPECT_FALSE(first().gpu_started.has_value());
+  send.part().reg = 0;
+  send.send.recvMem = nullptr;
+  EXPECT_FALSE(first().gpu_started.has_value());
+  EXPECT_FALSE(first().gpu_ready);
+  send.send.recvMem = &send.fifo;
+  send.operation.state = 1;
+  EXPECT_FALSE(first().gpu_started.has_value());
+  EXPECT_EQ(first().posted, 0);
+}
+
+TEST_F(Transfers, AreSummedOverChannelsOldestFirst) {
+  comm.add_link(true, 2, 38).part().transmitted = 2;
+  ncclProxySubArgs& receive = comm.add_link(false, 0, 37).part();
+  receive.received = receive.transmitted = 4;
+  const std::vector<Transfer> transfers = found().transfers.value();
+  ASSERT_EQ(transfers.size(), 2);
+  EXPECT_EQ(transfers[0].position, 37);
+  EXPECT_EQ(transfers[0].received, 4);
+  EXPECT_FALSE(transfers[0].gpu_started.has_value());
+  EXPECT_EQ(transfers[1].steps, 32);
+  EXPECT_EQ(transfers[1].gpu_started, true);
+}
+
+TEST_F(Transfers, HaveNoPositionIfTheProxyCountsOtherwise) {
+  comm.seqNumber[ncclFuncBroadcast] = 1;
+  EXPECT_FALSE(first().position);
+  EXPECT_EQ(first().operation_count, 37);
+}
+
+TEST_F(Transfers, ForAnotherGpuAreLeftOut) {
+  send.send.tpRank = 0;
+  EXPECT_THAT(found().transfers.value(), testing::IsEmpty());
+}
+
+TEST_F(Transfers, AreUnknownIfSharedOrDamaged) {
+  comm.shared.refCount = 2;
+  EXPECT_FALSE(found().transfers);
+  comm.shared.refCount = 1;
+  send.operation.next = &send.operation;
+  EXPECT_FALSE(found().transfers);
+  send.operation.next = nullptr;
+  send.operation.nsubs = 1 << 30;
+  EXPECT_FALSE(found().transfers);
+}
+
+TEST_F(Transfers, AreSkippedByACheapReadWhileTheRankLaunches) {
+  EXPECT_TRUE(found(false).transfers);
+  ++comm.seqNumber[ncclFuncAllReduce];
+  EXPECT_FALSE(found(false).transfers);
+  EXPECT_TRUE(found(false).transfers);
+}
+
+}  // namespace
+}  // namespace gputrace::nccl

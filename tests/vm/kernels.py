@@ -1,0 +1,80 @@
+"""Fetches Debian's kernels, and keeps the image and the modules that a guest needs to boot."""
+
+import lzma
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+# Debian 12's packages that depend on the newest build of each.
+KERNELS = {"6.1": "linux-image-amd64", "6.12": "linux-image-6.12-amd64"}
+
+# In the order in which they load. A kernel has some of them built in, or not at all.
+MODULES = [
+    "virtio_ring",
+    "virtio",
+    "virtio_pci_modern_dev",
+    "virtio_pci_legacy_dev",
+    "virtio_pci",
+    "netfs",
+    "fscache",
+    "9pnet",
+    "9pnet_virtio",
+    "9p",
+    "virtio-rng",
+    "overlay",
+    "fuse",
+    "veth",
+]
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "gputrace" / "kernels"
+
+
+class VmError(Exception):
+    pass
+
+
+def output_of(*command: str | Path, cwd: Path | None = None) -> str:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    if done.returncode != 0:
+        raise VmError(f"`{' '.join(map(str, command))}` failed: {done.stderr.strip()}")
+    return done.stdout
+
+
+def download(version: str, folder: Path) -> Path:
+    if version not in KERNELS:
+        raise VmError(f"no kernel '{version}': give {', '.join(KERNELS)} or the path of a .deb")
+    words = output_of("apt-cache", "depends", KERNELS[version]).split()
+    if "Depends:" not in words:
+        raise VmError(f"apt does not know {KERNELS[version]}: run `apt-get update` on Debian 12")
+    output_of("apt-get", "download", words[words.index("Depends:") + 1], cwd=folder)
+    return next(folder.glob("*.deb"))
+
+
+def unpack(package: Path, scratch: Path, into: Path) -> None:
+    output_of("dpkg-deb", "--extract", package, scratch)
+    into.mkdir()
+    shutil.copy(next(scratch.glob("boot/vmlinuz-*")), into / "vmlinuz")
+    found = {path.name.split(".")[0]: path for path in scratch.rglob("*.ko*")}
+    for name in MODULES:
+        if path := found.get(name):
+            data = path.read_bytes()
+            (into / f"{name}.ko").write_bytes(
+                lzma.decompress(data) if path.suffix == ".xz" else data
+            )
+
+
+def prepare_kernel(kernel: str) -> Path:
+    """The folder with `vmlinuz` and the modules. `kernel` is a key of KERNELS, or a .deb."""
+    folder = CACHE / Path(kernel).name.removesuffix(".deb")
+    if folder.is_dir():
+        return folder
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as name:
+        scratch = Path(name)
+        package = Path(kernel) if kernel.endswith(".deb") else download(kernel, scratch)
+        unpack(package, scratch / "files", scratch / "kept")
+        if not folder.is_dir():  # another run may have been quicker
+            (scratch / "kept").rename(folder)
+    return folder
