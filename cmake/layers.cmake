@@ -1,17 +1,36 @@
 find_package(Threads REQUIRED)
 
+option(GPUTRACE_WHOLE_LAYERS "Compile each layer as one batch: less work, but slower to rebuild" OFF)
+
+set(GPUTRACE_COMMON_HEADERS <algorithm> <array> <functional> <map> <memory> <mutex> <optional> <set>
+  <span> <string> <unordered_map> <vector> <fmt/format.h>)
+
+# gputrace_precompile(NAME header...)
+#
+# Precompiles third-party headers, for targets with the same flags to reuse from NAME.
+function(gputrace_precompile name)
+  set(empty ${PROJECT_BINARY_DIR}/generated/empty.cpp)
+  file(CONFIGURE OUTPUT ${empty} CONTENT "")
+  add_library(${name} OBJECT ${empty})
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_precompile_headers(${name} PRIVATE ${ARGN})
+endfunction()
+
+gputrace_precompile(layer_headers ${GPUTRACE_COMMON_HEADERS})
+
 # gputrace_layer(NAME [USES layer...] [ARCHIVES library...])
 #
 # Builds userspace/NAME as one static library. Its sources compile in batches, so that the heavy
-# third-party headers are parsed once a batch; file-local names must be unique within a folder.
-# Each subfolder is a batch of its own.
+# third-party headers are parsed once a batch; file-local names must be unique within a layer.
+# Each subfolder is a batch of its own, unless GPUTRACE_WHOLE_LAYERS is on.
 function(gputrace_layer name)
   cmake_parse_arguments(PARSE_ARGV 1 layer "" "" "USES;ARCHIVES")
   set(target gputrace_${name})
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/userspace/${name}/*.cpp)
   if(sources)
     add_library(${target} STATIC ${sources})
-    gputrace_batch_by_folder(${target} ${sources})
+    gputrace_batch(${target} ${sources})
+    target_precompile_headers(${target} REUSE_FROM layer_headers)
     set(scope PUBLIC)
   else()
     add_library(${target} INTERFACE)
@@ -28,7 +47,11 @@ function(gputrace_layer name)
   endif()
 endfunction()
 
-function(gputrace_batch_by_folder target)
+function(gputrace_batch target)
+  if(GPUTRACE_WHOLE_LAYERS)
+    set_target_properties(${target} PROPERTIES UNITY_BUILD_BATCH_SIZE 0)
+    return()
+  endif()
   set_target_properties(${target} PROPERTIES UNITY_BUILD_MODE GROUP)
   foreach(source IN LISTS ARGN)
     cmake_path(GET source PARENT_PATH folder)

@@ -1,5 +1,13 @@
 find_package(GTest REQUIRED)
 
+add_library(unit_test INTERFACE)
+# Optimising test bodies costs minutes of build time and tests nothing.
+target_compile_options(unit_test INTERFACE -O0)
+target_link_libraries(unit_test INTERFACE GTest::gmock GTest::gtest_main rapidcheck)
+
+gputrace_precompile(test_headers ${GPUTRACE_COMMON_HEADERS} <gmock/gmock.h>)
+target_link_libraries(test_headers PRIVATE unit_test)
+
 # tests/unit/LAYER/*.cpp becomes the program LAYER_test.
 file(GLOB folders CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/unit/*)
 foreach(folder IN LISTS folders)
@@ -9,14 +17,12 @@ foreach(folder IN LISTS folders)
     continue()
   endif()
   add_executable(${layer}_test ${sources})
-  gputrace_batch_by_folder(${layer}_test ${sources})
-  # Optimising test bodies costs minutes of build time and tests nothing.
-  target_compile_options(${layer}_test PRIVATE -O0)
+  gputrace_batch(${layer}_test ${sources})
+  target_precompile_headers(${layer}_test REUSE_FROM test_headers)
   target_compile_definitions(${layer}_test PRIVATE
     GPUTRACE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" GPUTRACE_BUILD_DIR="${PROJECT_BINARY_DIR}")
   target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-  target_link_libraries(${layer}_test PRIVATE
-    gputrace_${layer} GTest::gmock GTest::gtest_main rapidcheck)
+  target_link_libraries(${layer}_test PRIVATE gputrace_${layer} unit_test)
   add_test(NAME ${layer} COMMAND ${layer}_test)
 endforeach()
 
