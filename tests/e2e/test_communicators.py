@@ -1,6 +1,7 @@
 """What the document says of communicators, from memory and from calls."""
 
 import pytest
+from harness import wait_until
 
 SLEEP = {"STANDIN_WAIT": "sleep"}
 
@@ -122,11 +123,14 @@ def test_positions_are_right_across_sampling_gaps(start_job, gputrace):
     """
     job = start_job(program, 2, env=SLEEP)
     job.wait_for("running")
-    report = gputrace.watch(job, "--budget", "0.1%", duration="3s")
 
-    assert report.calls(job.pid)["ncclAllReduce"]["sampled"] < 1
-    assert "collective_mismatch" not in report.kinds
-    for communicator in communicators(report, job):
-        counts = counts_by_position(communicator)
-        assert any(op["position"] and op["time_ns"] for op in communicator["operations"])
-        assert all(position == count for position, count in counts.items())
+    def saw_numbered_calls():
+        """A trace can end in a gap, with none of its last calls numbered."""
+        report = gputrace.watch(job, "--budget", "0.1%", duration="3s")
+        assert report.calls(job.pid)["ncclAllReduce"]["sampled"] < 1
+        assert "collective_mismatch" not in report.kinds
+        ranks = [each["operations"] for each in communicators(report, job)]
+        assert all(op["position"] in (None, op["count"]) for rank in ranks for op in rank)
+        return all(any(op["position"] and op["time_ns"] for op in rank) for rank in ranks)
+
+    wait_until(saw_numbered_calls, "a probed call with a position on each rank")
