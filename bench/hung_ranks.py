@@ -102,7 +102,7 @@ def main() -> None:
             attach_and_detach("training, bpftrace", ROUNDS, lambda: six_probes(job))
         attach_and_detach("training, --perf-uprobes", 1, lambda: live("--perf-uprobes"))
         agent_footprint(job)
-        job.open("hang")
+        job.open("hang", hangs=True)
         time.sleep(1)
         attach_and_detach("hung", 3, live)
         row(

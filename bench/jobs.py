@@ -9,12 +9,15 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable
 from pathlib import Path
 
 from tracers import DIES_WITH_US, GPUTRACE, ROOT, free_port, wait_until
 
 STANDINS = Path(GPUTRACE).parent / "standin"
+# A hung rank spins on the GPU, which others may be waiting for.
+LONGEST_HANG_SECONDS = 55
 
 
 def standin_environment(folder: Path, job: str) -> dict[str, str]:
@@ -37,6 +40,7 @@ class Job:
     def __init__(self, *arguments: str | Path, ranks: int = 3, standin: bool = False) -> None:
         self.folder = Path(tempfile.mkdtemp(prefix="gputrace-"))
         self.ras_port = free_port()
+        self.hang_timer = threading.Timer(LONGEST_HANG_SECONDS, self.kill)
         shared = {
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(free_port()),
@@ -68,6 +72,10 @@ class Job:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.hang_timer.cancel()
+        self.kill()
+
+    def kill(self) -> None:
         # torchrun puts its ranks in sessions of their own, and data loaders outlive a killed rank.
         leaders = [rank.pid for rank in self.ranks]
         for rank in self.ranks:
@@ -95,7 +103,9 @@ class Job:
 
         wait_until(reached, marker, seconds)
 
-    def open(self, gate: str) -> None:
+    def open(self, gate: str, hangs: bool = False) -> None:
+        if hangs:
+            self.hang_timer.start()
         (self.folder / gate).touch()
 
     def ask_ras(self) -> str:
