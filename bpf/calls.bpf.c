@@ -9,6 +9,7 @@ char LICENSE[] SEC("license") = "GPL";
 // A thread earns one nanosecond of credit in every `credit_divisor`, up to `most_credit_ns`.
 const volatile __u64 credit_divisor;  // 0 for no budget
 const volatile __s64 most_credit_ns;
+const volatile __u64 window_spacing;  // in multiples of the time that a thread's debt takes to pay
 const volatile __u64 slow_call_ns;
 const volatile __u64 wake_above_bytes;
 const volatile __u8 datatype_sizes[16];
@@ -123,8 +124,8 @@ static __always_inline void charge(const struct hit* hit) {
   credit -= (__s64)trap_cost_ns[opaque(hit->cookie.parts.trap) % GT_TRAP_KINDS];
   thread->credit_ns = credit;
   if (credit >= thread->alarm_below_ns) return;
-  const __u64 repaid_at = hit->now + (most_credit_ns - credit) * credit_divisor;
-  if (repaid_at > hit->process->repaid_at_ns) hit->process->repaid_at_ns = repaid_at;
+  const __u64 due = hit->now + (most_credit_ns - credit) * credit_divisor * window_spacing;
+  if (due > hit->process->window_due_ns) hit->process->window_due_ns = due;
   thread->alarm_below_ns = credit - (__s64)((__u64)most_credit_ns / 8);
   struct gt_call_event* event = begin_event(hit, GT_EVENT_OVER_BUDGET);
   if (event) bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);

@@ -54,7 +54,7 @@ struct gt_process {
   __s32 counter_pointer_offset;  // negative for none
   __u32 threads;
   __u64 lost_events;
-  __u64 repaid_at_ns;  // when the thread that most overspent the budget has its full credit again
+  __u64 window_due_ns;  // set by the thread that most overspent the budget
   struct gt_gate gates[GT_MAX_FUNCTIONS];
 };
 

@@ -3,10 +3,15 @@
 namespace gputrace::collect {
 namespace {
 
+// PyTorch's forward and backward threads take turns, so a step pays for the windows of both. The
+// agent cannot wait that long: a window may be its only sign of life within the stall threshold.
+constexpr int kThreadsTakingTurns = 2;
+
 probes::ProgramOptions program_options(const Options& options) {
   const bool always_on = options.pace == Pace::agent;
   return {.budget = options.budget,
           .burst = always_on ? 3 * kSecond : kSecond,
+          .window_spacing = options.pace == Pace::live ? kThreadsTakingTurns : 1,
           .slow_call = options.stuck_after,
           .ring_bytes = always_on && options.budget > 0 ? 1U << 19 : 1U << 22,
           .report_every_return = options.keep_timeline,

@@ -274,7 +274,7 @@ std::optional<FunctionId> ProcessProbes::id_of(const PlannedFunction& function) 
 
 std::optional<Nanos> ProcessProbes::window_due() const {
   if (!window_closed_) return std::nullopt;
-  return std::atomic_ref(program_->process(slot_).repaid_at_ns).load();
+  return std::atomic_ref(program_->process(slot_).window_due_ns).load();
 }
 
 std::uint64_t ProcessProbes::lost_events() const {
