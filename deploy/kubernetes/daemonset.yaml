@@ -23,6 +23,8 @@ spec:
         app.kubernetes.io/name: gputrace
     spec:
       hostPID: true
+      # Before Linux 6.10 detaching takes minutes, and a SIGKILL meanwhile can leave a breakpoint.
+      terminationGracePeriodSeconds: 900
       # Pod names come from the kubelet's log folders, so it needs no API access.
       automountServiceAccountToken: false
       nodeSelector:
