@@ -21,25 +21,37 @@ std::string folder_of(const std::string& path) {
   return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
-// Renaming over these would replace the device or the link to it, not write to it.
+std::optional<unsigned> sudo_id(const char* variable) {
+  const char* value = std::getenv(variable);
+  return parse_number<unsigned>(value != nullptr ? value : "");
+}
+
+bool is_ours(const struct stat& status) {
+  return status.st_uid == 0 || status.st_uid == ::geteuid() || status.st_uid == sudo_id("SUDO_UID");
+}
+
+// Renaming over these would replace the device or the link to it, not write to it. A pipe or a link
+// that another user has planted is none: it would hand them the report, or hold us for ever.
 bool is_stream(const std::string& path) {
+  if (path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/") ||
+      path.starts_with("/proc/self/fd/")) {
+    return true;
+  }
   struct stat status{};
-  return path == "/dev/stdout" || path == "/dev/stderr" || path.starts_with("/dev/fd/") ||
-         (::stat(path.c_str(), &status) == 0 &&
-          (S_ISCHR(status.st_mode) || S_ISFIFO(status.st_mode)));
+  if (::lstat(path.c_str(), &status) != 0) return false;
+  if (S_ISLNK(status.st_mode) && (!is_ours(status) || ::stat(path.c_str(), &status) != 0)) {
+    return false;
+  }
+  return S_ISCHR(status.st_mode) || (S_ISFIFO(status.st_mode) && is_ours(status));
 }
 
 // Under sudo, a report in the user's own folder or in /tmp is theirs to open and send on.
 void give_to_sudo_user(int file, const std::string& folder) {
-  const auto id = [](const char* name) {
-    const char* value = std::getenv(name);
-    return parse_number<unsigned>(value != nullptr ? value : "");
-  };
-  const auto user = id("SUDO_UID");
+  const auto user = sudo_id("SUDO_UID");
   struct stat status{};
   if (user && ::stat(folder.c_str(), &status) == 0 &&
       (status.st_uid == *user || (status.st_mode & S_ISVTX) != 0)) {
-    std::ignore = ::fchown(file, *user, id("SUDO_GID").value_or(-1));
+    std::ignore = ::fchown(file, *user, sudo_id("SUDO_GID").value_or(-1));
   }
 }
 

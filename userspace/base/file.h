@@ -23,7 +23,7 @@ Result<std::vector<std::string>> list_folder(const std::string& path);
 Result<> write_all(int fd, std::string_view data);
 
 // Puts `data` at `path` whole or not at all, readable by its owner alone. A path that is a device
-// or a pipe, such as /dev/stdout, is written in place.
+// or a pipe, such as /dev/stdout, is written in place, unless another user put it there.
 Result<> write_file_atomically(const std::string& path, std::string_view data);
 
 // Fails where write_file_atomically is sure to, so that a long run need not end in a lost report.

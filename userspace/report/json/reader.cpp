@@ -72,6 +72,10 @@ class SourceReader {
       : input_(input), store_(store), name_(name) {}
 
   Result<SavedReports> read() && {
+    if (input_.peek_line(2) == "\x1f\x8b") {
+      return Failure(
+          Error{fmt::format("{} is compressed; pipe it through `zcat`", name_), kNoDocument});
+    }
     while (!input_.at_end()) {
       if (const auto step = read_line(); !step) return fail("{}: {}", name_, step.error().message);
     }

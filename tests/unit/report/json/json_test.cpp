@@ -169,6 +169,7 @@ TEST(JsonReader, RefusesWhatIsNoWholeReport) {
   EXPECT_THAT(refusal(with_hosts("[\n{},\n]")),
               HasSubstr("line 3: the document is not valid JSON"));
   EXPECT_THAT(refusal(""), HasSubstr("it is empty"));
+  EXPECT_THAT(refusal("\x1f\x8b\x08"), HasSubstr("zcat"));
   EXPECT_THAT(refusal("{}"), HasSubstr("holds no gputrace report"));
   EXPECT_THAT(refusal(json_of("a") + json_of("b").substr(0, 99)),
               HasSubstr("line 2: the document is cut short"));
