@@ -12,6 +12,7 @@ from harness import frames, library_folder, require_bpf
 
 HANG = ["init", "steps=3", "kernel=999999", "mark-when-waiting=waiting", "sync"]
 ASLEEP = {"STANDIN_WAIT": "sleep"}
+POD = "ml/0123abcd"
 
 
 def assert_hang_is_found(gputrace, job, *flags):
@@ -193,3 +194,28 @@ def test_secrets_stay_out_and_names_stay_text(start_job, gputrace, tmp_path):
     assert "<script>alert" not in files["--html"].read_text()
     for text in (report.stdout, report.stderr, *(file.read_text() for file in files.values())):
         assert secret not in text and "\x1b" not in text
+
+
+@pytest.mark.parametrize(
+    "plant, mode, pod",
+    [
+        ("touch /etc/hostname; mount --bind $0 /etc/hostname", 0o644, POD),
+        ("touch /etc/hostname; mount --bind $0 /etc/hostname", 0o600, None),
+        ("ln -s $0 /etc/hostname", 0o644, None),
+        ("mkdir /etc/..data; cp $0 /etc/..data; ln -s ..data/token /etc/hostname", 0o644, POD),
+    ],
+    ids=["a public file", "a private file", "a link into a private folder", "the kubelet's link"],
+)
+def test_a_file_that_the_job_cannot_read_is_not_its_pods_name(
+    start_job, gputrace, tmp_path, plant, mode, pod
+):
+    """A user namespace lets anyone mount, and a token such as the agent's is a valid name."""
+    require_bpf()
+    token = tmp_path / "token"
+    token.write_text("0123abcd\n")
+    token.chmod(mode)
+    mounts = f'mount -t tmpfs tmpfs /etc; {plant}; exec "$@"'
+    prefix = ["unshare", "--mount", "sh", "-ec", mounts, token]
+    job = start_job(["init", "mark=ready", "hang"], env={"POD_NAMESPACE": "ml"}, prefix=prefix)
+    job.wait_for("ready")
+    assert gputrace.snapshot(job, "-d", "1ms").process(job.pid)["pod"] == pod

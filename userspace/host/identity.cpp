@@ -152,18 +152,18 @@ std::optional<std::string> pod_from_kubelet(std::string_view cgroup, const std::
   return std::nullopt;
 }
 
-std::string read_in_root(int root, const std::string& path) {
-  return open_in_root(root, path)
+std::string read_in_root(int root, const std::string& folder, const std::string& name) {
+  return open_public_file(root, folder, name)
       .and_then([](const UniqueFd& file) { return read_all(file.get(), 4096); })
       .value_or("");
 }
 
 std::string pod_namespace(const Variables& variables, int root) {
   const std::string mounted =
-      read_in_root(root, "/var/run/secrets/kubernetes.io/serviceaccount/namespace");
+      read_in_root(root, "/var/run/secrets/kubernetes.io/serviceaccount", "namespace");
   if (!mounted.empty()) return std::string(trim(mounted));
   if (variables.has("POD_NAMESPACE")) return std::string(variables["POD_NAMESPACE"]);
-  const std::string resolver = read_in_root(root, "/etc/resolv.conf");
+  const std::string resolver = read_in_root(root, "/etc", "resolv.conf");
   for (const std::string_view line : split(resolver, '\n')) {
     const auto words = split(line, ' ');
     if (words.size() > 1 && words[0] == "search" && contains(words[1], ".svc.")) {
@@ -217,7 +217,7 @@ std::optional<std::string> find_pod(std::string_view variables, std::string_view
   if (auto pod = pod_from_kubelet(cgroup, pod_logs)) return pod;
   const std::string space = pod_namespace(values, root);
   std::string name(values.has("POD_NAME") ? values["POD_NAME"] : values["HOSTNAME"]);
-  if (name.empty()) name = std::string(trim(read_in_root(root, "/etc/hostname")));
+  if (name.empty()) name = std::string(trim(read_in_root(root, "/etc", "hostname")));
   if (!is_kubernetes_name(space) || !is_kubernetes_name(name)) return std::nullopt;
   return fmt::format("{}/{}", space, name);
 }

@@ -23,6 +23,13 @@ std::string_view take_word(std::string_view& line, char separator) {
   return word;
 }
 
+UniqueFd look_up(int folder, const std::string& path, std::uint64_t resolve, int flags = 0) {
+  open_how how{.flags = static_cast<std::uint64_t>(O_PATH | O_CLOEXEC | flags),
+               .resolve = resolve | RESOLVE_NO_MAGICLINKS};
+  return UniqueFd(
+      static_cast<int>(::syscall(SYS_openat2, folder, path.c_str(), &how, sizeof(how))));
+}
+
 // Opening a device can have effects and opening a FIFO can block, so look before opening.
 Result<UniqueFd> reopen_regular(const UniqueFd& handle, const std::string& path) {
   struct stat status{};
@@ -75,9 +82,21 @@ Result<UniqueFd> open_root(int pid) {
 }
 
 Result<UniqueFd> open_in_root(int root, const std::string& path) {
-  open_how how{.flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-  const long handle = ::syscall(SYS_openat2, root, path.c_str(), &how, sizeof(how));
-  return reopen_regular(UniqueFd(static_cast<int>(handle)), path);
+  return reopen_regular(look_up(root, path, RESOLVE_IN_ROOT), path);
+}
+
+Result<UniqueFd> open_public_file(int root, const std::string& folder, const std::string& name) {
+  const UniqueFd parent = look_up(root, folder, RESOLVE_IN_ROOT);
+  UniqueFd handle = look_up(parent.get(), name, RESOLVE_BENEATH, O_NOFOLLOW);
+  struct stat status{};
+  // The kubelet links to a file below the same folder. Another link may lead into a private one.
+  if (::fstat(handle.get(), &status) == 0 && S_ISLNK(status.st_mode) && status.st_uid == 0) {
+    handle = look_up(parent.get(), name, RESOLVE_BENEATH | RESOLVE_NO_XDEV);
+  }
+  if (::fstat(handle.get(), &status) != 0 || (status.st_mode & S_IROTH) == 0) {
+    return fail("{}/{} is missing or private", folder, name);
+  }
+  return reopen_regular(handle, name);
 }
 
 Result<UniqueFd> open_mapped_file(int pid, int root, const Mapping& mapping) {

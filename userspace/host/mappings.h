@@ -37,6 +37,10 @@ Result<UniqueFd> open_root(int pid);
 // device or a FIFO.
 Result<UniqueFd> open_in_root(int root, const std::string& path);
 
+// The same, for a file whose text may reach a report: it must be one that anybody can read. A user
+// namespace lets the process's owner put any file of the host's at any path.
+Result<UniqueFd> open_public_file(int root, const std::string& folder, const std::string& name);
+
 // The very file that is mapped, even if it was deleted or replaced. Where /proc does not give it,
 // as for a dead process, it is the file at that path in `root` if that has the same inode.
 Result<UniqueFd> open_mapped_file(int pid, int root, const Mapping& mapping);
