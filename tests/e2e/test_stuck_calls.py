@@ -82,6 +82,12 @@ def test_stuck_calls_are_found_without_bpf(start_job, gputrace, manner):
     assert any("--no-bpf" in entry["reason"] for entry in absent)
 
 
+def test_a_spinning_thread_is_sampled_without_address_randomisation(start_job, gputrace):
+    """Clusters often turn it off. The main stack then ends where the address space does."""
+    job = start_hung(start_job, prefix=["setarch", "--addr-no-randomize"])
+    assert_stuck_in_the_copy(gputrace.snapshot(job, "--no-bpf", "--duration", "2s"), job)
+
+
 def test_snapshot_finds_a_hang_and_is_not_certain(start_job, gputrace):
     job = start_hung(start_job)
     report = gputrace.snapshot(job)

@@ -25,9 +25,9 @@ struct SampleRecord {
   perf_event_header header;
   std::uint64_t abi;
   std::uint64_t ax, bx, cx, dx, si, di, bp, sp, ip, r8, r9, r10, r11, r12, r13, r14, r15;
+  // Then this many bytes of stack, and a word that says how many of them were filled. It is less
+  // than we asked for near the end of the address space, where a main stack lies without ASLR.
   std::uint64_t stack_size;
-  std::array<std::byte, kStackBytes> stack;
-  std::uint64_t stack_filled;
 };
 
 class OneShot {
@@ -67,13 +67,18 @@ class OneShot {
   std::optional<CpuSample> sample() const {
     auto* page = static_cast<perf_event_mmap_page*>(ring_);
     const std::uint64_t written = std::atomic_ref(page->data_head).load(std::memory_order_acquire);
-    const auto& r = *reinterpret_cast<const SampleRecord*>(static_cast<char*>(ring_) + kHeaderPage);
-    if (written < sizeof(r) || r.header.type != PERF_RECORD_SAMPLE || r.header.size != sizeof(r)) {
+    const std::byte* record = static_cast<std::byte*>(ring_) + kHeaderPage;
+    const auto& r = *reinterpret_cast<const SampleRecord*>(record);
+    std::uint64_t filled = 0;
+    if (written < sizeof(r) || r.header.type != PERF_RECORD_SAMPLE || r.stack_size > kStackBytes ||
+        r.header.size != sizeof(r) + r.stack_size + sizeof(filled)) {
       return std::nullopt;
     }
+    const std::byte* stack = record + sizeof(r);
+    std::memcpy(&filled, stack + r.stack_size, sizeof(filled));
     return CpuSample{{r.ax, r.dx, r.cx, r.bx, r.si, r.di, r.bp, r.sp, r.r8, r.r9, r.r10, r.r11,
                       r.r12, r.r13, r.r14, r.r15, r.ip},
-                     {r.stack.begin(), r.stack.begin() + std::min(r.stack_filled, kStackBytes)}};
+                     {stack, stack + std::min(filled, r.stack_size)}};
   }
 
  private:
