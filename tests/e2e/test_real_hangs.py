@@ -1,4 +1,4 @@
-"""Replays what tests/gpu/run saved from real PyTorch and NCCL on an H200."""
+"""Replays what tests/gpu/run saved from real PyTorch and NCCL on an H100."""
 
 import gzip
 import runpy
