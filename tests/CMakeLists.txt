@@ -25,6 +25,8 @@ foreach(folder IN LISTS folders)
   target_link_libraries(${layer}_test PRIVATE gputrace_${layer} unit_test)
   add_test(NAME ${layer} COMMAND ${layer}_test)
 endforeach()
+# One of its properties goes through a saved report.
+target_link_libraries(diagnose_test PRIVATE gputrace_report)
 
 # Any other folder with a CMakeLists.txt builds programs and libraries that tests run.
 file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)

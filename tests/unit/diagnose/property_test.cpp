@@ -6,6 +6,8 @@
 #include <random>
 #include <sstream>
 
+#include "report/json/reader.h"
+#include "report/json/writer.h"
 #include "unit/diagnose/verdict.h"
 
 namespace gputrace::testing {
@@ -152,6 +154,20 @@ TEST(Property, TheOrderOfHostsAndTheirDuplicatesDoNotMatter) {
     hosts.push_back(hosts[between(0, hosts.size() - 1)]);
     std::shuffle(hosts.begin(), hosts.end(), std::mt19937(between(0, 1000)));
     RC_ASSERT(text() == before);
+  });
+}
+
+TEST(Property, ASavedReportDiagnosesTheSame) {
+  check_property([] {
+    RandomJob random;
+    plant_fault(random, between(0, random.ranks - 1));
+    if (between(0, 1) == 1) random.job.attach_late();
+    const Document first = random.job.diagnose();
+    RC_ASSERT_FALSE(first.findings.empty());
+    auto saved = report::from_json(report::to_json(first, between(0, 1) == 1));
+    RC_ASSERT(saved.has_value());
+    random.job.hosts = std::move(saved->hosts);
+    RC_ASSERT(report::to_json(random.job.diagnose(), false) == report::to_json(first, false));
   });
 }
 
