@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-RIGS = ("gloo", "sockets", "p2p")
-GPU = ("sockets", "p2p")
+ONE_HOST = ("p2p", "shm")
+GPU = ("sockets", *ONE_HOST)
+RIGS = ("gloo", *GPU)
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ HANGS = [
     Case("error_then_destroy", "Rank 1 destroys its group after an exception",
          "env ddp_one_rank error_then_destroy",
          answer("rank_in_teardown", 1, "error_then_destroy", "ValueError", never=(SECRET,)),
-         rigs=("p2p",)),
+         rigs=ONE_HOST),
     Case("uneven_data", "Rank 1 has one batch more; the others are at a barrier",
          "torchrun ddp_epochs uneven_data",
          answer(MISMATCH, 1, "step epoch_barrier", BARRIER, REDUCE)),
@@ -129,7 +130,7 @@ HANGS = [
     Case("rank0_validates", "Rank 0 alone validates through the DDP wrapper",
          "env ddp_epochs rank0_validates",
          answer(MISMATCH, 0, "validate epoch_barrier", "broadcast", BARRIER),
-         rigs=("gloo", "p2p")),  # over sockets the two complete each other
+         rigs=("gloo", *ONE_HOST)),  # over sockets the two complete each other
     Case("far_back", "Rank 1 made one more reduction, 200 collectives before the hang",
          "env collectives far_back",
          answer(MISMATCH, 1, "far_back_extra far_back_usual", "int32", "float")),

@@ -35,12 +35,14 @@ ONE_GPU = {
     "NCCL_NVLS_ENABLE": "0",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
 }
+# Needs NCCL 2.30 or later.
+ONE_HOST = {**ONE_GPU, "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_CTAS": "4"}
 RIG_VARIABLES = {
     "gloo": {"CUDA_VISIBLE_DEVICES": ""},
     # programs/rig.py adds each rank's NCCL_HOSTID.
     "sockets": {**ONE_GPU, "NCCL_NET": "Socket"},
-    # Needs NCCL 2.30 or later.
-    "p2p": {**ONE_GPU, "NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_MAX_CTAS": "4"},
+    "p2p": ONE_HOST,
+    "shm": {**ONE_HOST, "NCCL_P2P_DISABLE": "1"},
 }
 NOT_INHERITED = re.compile(
     r"(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)$|MASTER_|TORCHELASTIC_|NCCL_HOSTID|PYTHONDONTWRITE"
