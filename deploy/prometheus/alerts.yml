@@ -84,6 +84,47 @@ groups:
           summary: "GPU {{ $labels.pci }} of {{ $labels.instance }} needs {{ $labels.recovery }}"
           description: "Drain the host, and run gputrace klog on it for the steps."
 
+      # A port that never had a cable is down too, so only one that was active counts.
+      - record: gputrace:rdma_port_lost
+        expr: gputrace_rdma_port_active == 0 and max_over_time(gputrace_rdma_port_active[1d]) == 1
+
+      - record: gputrace:rdma_hosts_just_lost
+        expr: |
+          count(count by (instance) (
+            gputrace:rdma_port_lost and max_over_time(gputrace_rdma_port_active[30m]) == 1
+          ))
+
+      - alert: RdmaFabricOutage
+        expr: gputrace:rdma_hosts_just_lost > 1
+        for: 30s
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $value }} hosts lost an InfiniBand or RoCE port within half an hour"
+          description: "Check the switches and the subnet manager before you drain any host."
+
+      - alert: RdmaPortDown
+        expr: gputrace:rdma_port_lost unless on () gputrace:rdma_hosts_just_lost > 1
+        for: 1m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.device }} port {{ $labels.port }} of {{ $labels.instance }} is down"
+          description: "Check its cable and its switch port. rdma link show on the host gives its state."
+
+      # One lost link is an event, and several are a link that flaps.
+      - alert: RdmaLinkUnsound
+        expr: |
+          max by (instance, device, port, kind) (
+            increase(gputrace_rdma_port_errors_total{kind="link_down"}[1h]) > 2
+            or increase(gputrace_rdma_port_errors_total{kind="corruption"}[1h]) > 120
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.device }} port {{ $labels.port }} of {{ $labels.instance }} keeps counting {{ $labels.kind }}"
+          description: "Reseat or replace its cable and transceivers."
+
       - alert: GputraceAgentBlind
         expr: |
           label_replace(up{job="gputrace"} == 0, "reason", "it does not answer", "", "")

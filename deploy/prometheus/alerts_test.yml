@@ -135,6 +135,37 @@ tests:
         exp_samples:
           - {labels: '{alertname="GpuNeedsRecovery",instance="a",recovery="reset_gpu"}', value: 1}
 
+  - name: one port goes down, then a switch; a port with no cable is nothing
+    interval: 1m
+    input_series:
+      - {series: 'gputrace_rdma_port_active{instance="a",device="mlx5_0",port="1"}', values: 1 0x9}
+      - {series: 'gputrace_rdma_port_active{instance="a",device="mlx5_1",port="1"}', values: 1 0x9}
+      - {series: 'gputrace_rdma_port_active{instance="b",device="mlx5_0",port="1"}', values: 1x5 0x4}
+      - {series: 'gputrace_rdma_port_active{instance="c",device="mlx5_0",port="1"}', values: 0x10}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 4m
+        exp_samples:
+          - {labels: '{alertname="RdmaPortDown",instance="a"}', value: 2}
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="RdmaFabricOutage"}', value: 1}
+
+  - name: a link that flaps or corrupts, but not one that went down once or retries
+    interval: 10m
+    input_series:
+      - {series: 'gputrace_rdma_port_errors_total{instance="a",kind="link_down"}', values: 0+1x7}
+      - {series: 'gputrace_rdma_port_errors_total{instance="b",kind="corruption"}', values: 0+90x7}
+      - {series: 'gputrace_rdma_port_errors_total{instance="c",kind="link_down"}', values: 7x3 8x3}
+      - {series: 'gputrace_rdma_port_errors_total{instance="d",kind="timeout"}', values: 0+900x7}
+    promql_expr_test:
+      - expr: count by (instance) (ALERTS{alertname="RdmaLinkUnsound"})
+        eval_time: 1h
+        exp_samples:
+          - {labels: '{instance="a"}', value: 1}
+          - {labels: '{instance="b"}', value: 1}
+
   - name: each way to be blind
     interval: 1m
     input_series:

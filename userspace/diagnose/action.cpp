@@ -55,12 +55,12 @@ std::vector<std::string> broken_hosts(const Job& job, const Finding& lead) {
   return hosts;
 }
 
-Action on_hardware(const Job& job, const Finding& lead) {
+Action on_hardware(const Job& job, const std::vector<Job>& jobs, const Finding& lead) {
   if (auto hosts = broken_hosts(job, lead); !hosts.empty()) {
     return {ActionKind::drain, std::move(hosts), "A fault of its hardware stopped the job."};
   }
   if (auto hosts = hosts_with_dead_port(job, lead); !hosts.empty()) {
-    if (hosts.size() > 1)
+    if (hosts.size() > 1 || count_hosts_that_lost_a_port(jobs) > 1)
       return look("Ports are down on several hosts, so a switch may be at fault.");
     return {ActionKind::drain, std::move(hosts), "A port that the job needs is down."};
   }
@@ -111,7 +111,7 @@ Action on_absence(const Job& job, const Rank& rank) {
 
 }  // namespace
 
-Action action_for(const Job& job, const Finding* lead) {
+Action action_for(const Job& job, const std::vector<Job>& jobs, const Finding* lead) {
   if (lead == nullptr) {
     if (job.state == JobState::slow) return {ActionKind::wait, {}, "A rank is still at work."};
     if (job.state != JobState::unknown) return {};
@@ -137,7 +137,7 @@ Action action_for(const Job& job, const Finding* lead) {
     case FindingKind::host_memory:
     case FindingKind::lockup:
     case FindingKind::kernel_bug:
-      return on_hardware(job, *lead);
+      return on_hardware(job, jobs, *lead);
     case FindingKind::rank_dead:
       if (rank != nullptr) return on_death(*rank, *rank->process);
       break;

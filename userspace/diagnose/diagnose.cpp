@@ -21,7 +21,8 @@ void append(Findings& to, Findings findings) {
   std::ranges::move(findings, std::back_inserter(to));
 }
 
-void publish(const Job& job, Findings findings, JobStatus& status, Findings& all) {
+void publish(const Job& job, const std::vector<Job>& jobs, Findings findings, JobStatus& status,
+             Findings& all) {
   for (Finding& finding : findings) {
     const CulpritSet culprits(finding);
     for (std::size_t i = 0; finding.blames() && i < job.ranks.size(); ++i) {
@@ -32,7 +33,8 @@ void publish(const Job& job, Findings findings, JobStatus& status, Findings& all
   }
   const auto lead = std::ranges::find(status.finding_indexes, Severity::error,
                                       [&](std::uint32_t index) { return all[index].severity; });
-  status.action = action_for(job, lead != status.finding_indexes.end() ? &all[*lead] : nullptr);
+  status.action =
+      action_for(job, jobs, lead != status.finding_indexes.end() ? &all[*lead] : nullptr);
 }
 
 }  // namespace
@@ -70,7 +72,7 @@ Document diagnose(std::vector<Snapshot> hosts) {
   for (const bool in_trouble : {true, false}) {
     for (std::size_t i = 0; i < jobs.size(); ++i) {
       if (has_an_error(by_job[i]) != in_trouble) continue;
-      publish(jobs[i], std::exchange(by_job[i], {}), document.jobs[i], document.findings);
+      publish(jobs[i], jobs, std::exchange(by_job[i], {}), document.jobs[i], document.findings);
     }
   }
   append(document.findings, examine_untraced_hosts(document.hosts));

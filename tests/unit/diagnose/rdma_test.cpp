@@ -125,6 +125,35 @@ TEST_F(RdmaRing, APortThatCameBackCountsOnlyIfItBrokeAPair) {
   EXPECT_EQ(action().kind, ActionKind::look);
 }
 
+TEST_F(RdmaRing, AnyOtherHostThatLostAPortPointsToTheSwitch) {
+  port(2).state = PortState::down;
+  lose_packets(1);
+  port(0, 1).state = PortState::down;
+  EXPECT_EQ(action().kind, ActionKind::drain) << "that port never had a cable";
+  port(0, 1).down_time_ns = kNow - kHour;
+  EXPECT_EQ(action().kind, ActionKind::drain) << "that port went down long before";
+  port(0, 1).down_time_ns = kNow - 11 * kSecond;
+  EXPECT_EQ(action().kind, ActionKind::look);
+  const Finding finding = verdict(job, "nic_error", {2});
+  EXPECT_THAT(finding.summary, HasSubstr("Ports are down on 2 hosts"));
+  EXPECT_THAT(finding.advice, Not(Contains(HasSubstr("without that host"))));
+}
+
+TEST_F(RdmaRing, APortThatWasReadOnlyOnceStillPointsToTheSwitch) {
+  port(1).state = port(2).state = PortState::down;
+  port(1).state_ns = 0;
+  EXPECT_EQ(action().kind, ActionKind::look);
+}
+
+TEST_F(RdmaRing, TwoJobsThatEachLoseAHostPointToTheSwitch) {
+  port(2).state = PortState::down;
+  JobBuilder other(1, 1, "other");
+  other.hosts[0].name = "elsewhere";
+  other.hosts[0].rdma = job.host_of(2).rdma;
+  job.hosts.push_back(other.hosts[0]);
+  for (const JobStatus& each : job.diagnose().jobs) EXPECT_NE(each.action.kind, ActionKind::drain);
+}
+
 TEST_F(RdmaRing, APortLeadsTheCrashThatItCaused) {
   port(2).state = PortState::down;
   sender(2).failed = true;

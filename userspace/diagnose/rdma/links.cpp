@@ -98,6 +98,21 @@ bool has_lost_its_port(const Case& c, const PairEnd& end) {
          (end.pair->failed || (end.other != nullptr && end.other->pair->failed));
 }
 
+// A port with no cable is down too, and has always been.
+bool has_lost(const Rank& rank, const RdmaPort& port) {
+  if (port.state != PortState::down) return false;
+  if (port.down_time_ns && rank.host->time_ns &&
+      analysis::time_between(*port.down_time_ns, *rank.host->time_ns) - kNoticedWithin <=
+          rank.waited_ns) {
+    return true;
+  }
+  const auto& own = rank.process->queue_pairs;
+  return port.connected_queue_pairs > 0 ||
+         (own && std::ranges::any_of(own->pairs, [&](const QueuePair& pair) {
+            return pair.device == port.device && pair.port == port.port;
+          }));
+}
+
 // One end on each port, the first that knows most about its peer.
 Ends one_for_each_port(const Ends& ends) {
   const auto knows = [](const PairEnd* end) {
@@ -187,6 +202,14 @@ Finding lost_port(const Case& c, const Ends& ends, Confidence confidence) {
       name_in_full({first.rank}), name_other_end(first));
   if (ports.size() > 1)
     finding.summary += fmt::format(" It is one of {} such ports.", ports.size());
+  const std::size_t hosts = count_hosts_that_lost_a_port(c.jobs);
+  if (hosts > 1 && first.port->state == PortState::down) {
+    finding.summary += fmt::format(" Ports are down on {} hosts, which points to a switch.", hosts);
+    finding.advice.emplace_back(
+        "Check the switch that these ports lead to, and its power, before you drain any host. "
+        "Restart the job once they are active.");
+    return finding;
+  }
   finding.advice.push_back(advice_for_port(*first.rank->host, *first.port));
   finding.advice.push_back(fmt::format(
       "Restart the job once the port is sound, or without that host. `NCCL_IB_HCA=^={}` keeps NCCL "
@@ -335,6 +358,18 @@ void add_rdma_notes(const Case& c, Finding& lead) {
                     ends.size()));
   }
   append_some(lead.evidence, std::move(lines));
+}
+
+std::size_t count_hosts_that_lost_a_port(const std::vector<Job>& jobs) {
+  std::set<const Snapshot*> hosts;
+  for (const Job& job : jobs) {
+    for (const Rank& rank : job.ranks) {
+      if (!rank.host->rdma) continue;
+      const auto is_lost = [&](const RdmaPort& port) { return has_lost(rank, port); };
+      if (std::ranges::any_of(rank.host->rdma->ports, is_lost)) hosts.insert(rank.host);
+    }
+  }
+  return hosts.size();
 }
 
 std::vector<std::string> hosts_with_dead_port(const Job& job, const Finding& lead) {

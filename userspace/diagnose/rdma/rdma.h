@@ -18,6 +18,10 @@ void add_rdma_notes(const Case& c, Finding& lead);
 // The hosts that the finding names for a port that stays down.
 std::vector<std::string> hosts_with_dead_port(const Job& job, const Finding& lead);
 
+// Of all jobs' hosts, those with a port that is down although it is in use, or only just went down.
+// Several point to a switch.
+std::size_t count_hosts_that_lost_a_port(const std::vector<Job>& jobs);
+
 // Doctor's checks.
 Findings check_rdma_settings(const Snapshot& host);
 
