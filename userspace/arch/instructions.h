@@ -17,6 +17,27 @@ struct MemoryAccess {
   int index_scale = 0;  // 0 without an index
 };
 
+// A general register, by a number of our own.
+using Register = std::uint8_t;
+inline constexpr Register kArgumentRegisters = 6;  // they come first, in order
+inline constexpr Register kStackRegister = 31;
+inline constexpr Register kNoRegister = 32;  // reads as 0
+
+// One step of an instruction, as far as it moves pointers about. Its operand is
+// `base + index * scale + number`: a value for `set`, and an address for the others.
+struct Effect {
+  enum class Kind { set, load, store };
+
+  Kind kind = Kind::set;
+  Register value = kNoRegister;  // that is set, loaded or stored
+  Register base = kNoRegister;
+  Register index = kNoRegister;
+  int scale = 1;
+  std::int64_t number = 0;
+  int bytes = 8;
+  Register multiplier = kNoRegister;  // if it holds a constant, that multiplies `index` too
+};
+
 // As much of an instruction as finding probe sites and the offsets of members needs.
 struct Instruction {
   enum class Kind { other, jump, call, ret, compare, breakpoint };
@@ -30,6 +51,9 @@ struct Instruction {
   std::optional<MemoryAccess> access;
   bool changes_only_flags = false;
   bool is_emulated = false;  // under a uprobe; the kernel single-steps the others
+  bool falls_through = true;
+  std::vector<Effect> effects;
+  std::uint32_t spoils = 0;  // a bit for each register that it changes in some other way
 };
 
 // Decodes `code`, which lies at `address`, from its first byte, and shows each instruction to

@@ -8,27 +8,14 @@
 #include <array>
 #include <cstring>
 
+#include "arch/arm64/word.h"
+
 namespace gputrace::arch {
 namespace {
 
 using Kind = Instruction::Kind;
 
 constexpr std::size_t kWordBytes = 4;
-constexpr unsigned kStackOrZero = 31;
-
-struct Word {
-  std::uint32_t value;
-
-  bool is(std::uint32_t mask, std::uint32_t pattern) const { return (value & mask) == pattern; }
-  unsigned bits(int lowest, int count) const { return value >> lowest & ((1U << count) - 1); }
-  std::uint64_t signed_bits(int lowest, int count) const {
-    return static_cast<std::int32_t>(value << (32 - lowest - count)) >> (32 - count);
-  }
-  bool is_wide() const { return bits(31, 1) != 0; }
-  unsigned rd() const { return bits(0, 5); }
-  unsigned rn() const { return bits(5, 5); }
-  unsigned rm() const { return bits(16, 5); }
-};
 
 // What a register holds: `number`, added to something.
 struct Value {
@@ -116,6 +103,7 @@ class Decoder {
     } else {
       registers_[word.rd()] = {};
     }
+    instruction.falls_through = falls_through;
     if (instruction.kind == Kind::call || !falls_through) forget(falls_through);
   }
 
@@ -239,7 +227,9 @@ bool decode(Code code, std::uint64_t address,
   for (std::size_t at = 0; at + kWordBytes <= code.size(); at += kWordBytes) {
     const Word word = word_at(code, at);
     if (word.is(0x1a000000, 0)) return false;  // reserved, or unallocated
-    visit(decoder.next(word, address + at));
+    Instruction instruction = decoder.next(word, address + at);
+    add_effects(word, instruction);
+    visit(instruction);
   }
   return code.size() % kWordBytes == 0;
 }
