@@ -2,6 +2,8 @@
 
 #include "fuzz/fuzz.h"
 #include "nccl/communicator_fields.h"
+#include "nccl/gpu_work.h"
+#include "nccl/proxy.h"
 
 void gputrace::fuzz::run(std::string_view input) {
   static const nccl::Build seed(*binary::ElfFile::open(GPUTRACE_SEED_LIBRARY).value());
@@ -22,5 +24,7 @@ void gputrace::fuzz::run(std::string_view input) {
   nccl::read_local_ranks(object, build.layout);
   nccl::read_proxy_use(object, build.layout);
   nccl::read_operations(object, build.layout, found.launched_total);
+  nccl::read_kernel_counters(object, build);
+  nccl::read_shared_memory(object, build.layout, std::array{0, 1}, {0, RepeatedMemory::kEnd});
   nccl::read_transfers(object, build.layout, found.launched_total);
 }

@@ -58,10 +58,11 @@ int main(int argc, char** argv) {
   const Layout code = layout_from_code(elf, build.version);
   const auto table = layout_from_table("", build.version, code);
   fmt::print(R"({{"version": "{}", "counter": {}, "listed": {}, "cpu_ms": {}, "peak_kib": {}, )"
-             R"("row": "{}", "used": {}, "dwarf": {}, "code": {}, "table": {}}})"
+             R"("row": "{}", "used": {}, "dwarf": {}, "code": {}, "symbols": {}, "table": {}}})"
              "\n",
              facts.version.value_or(""), facts.counter.has_value(), build.list != 0,
              cost / kMillisecond, growth, table_row(elf, build.version, dwarf),
              to_json(build.layout), to_json(dwarf), to_json(code),
+             to_json(layout_from_symbols(elf, build.version, code)),
              to_json(table.value_or(Layout())));
 }

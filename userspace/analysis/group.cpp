@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "analysis/gpu_work.h"
 #include "model/functions.h"
 
 namespace gputrace::analysis {
@@ -228,6 +229,7 @@ std::vector<Group> find_groups(std::vector<Rank>& ranks, std::optional<int> size
     std::ranges::sort(group.members, {}, &Member::group_rank);
     if (is_ambiguous(group)) continue;
     count(group, ranks);
+    place_gpus(group, ranks);
     for (std::size_t i = 0; i < group.members.size(); ++i) {
       ranks[group.members[i].rank].memberships.push_back({groups.size(), i});
     }

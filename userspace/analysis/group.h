@@ -19,6 +19,9 @@ struct Member {
   // The collective that it has called and is blocked in. NCCL counts a call only once its
   // connections stand, so a rank that waits for them would tie with the absent one.
   std::optional<Operation> entering;
+  // Whether its GPU has begun the oldest open operation, by NCCL's counters in host memory. Set
+  // only where they show a member that has not.
+  std::optional<bool> gpu_started;
 };
 
 // A communicator, a process group, or both, across ranks.

@@ -31,6 +31,11 @@ std::optional<bool> gpu_has_started(const Communicator& communicator) {
   return started;
 }
 
+bool stands_still(const Communicator& communicator, const Snapshot& host) {
+  return communicator.idle_is_lower_bound ||
+         communicator.idle_ns.value_or(0) >= threshold(host) / 2;
+}
+
 std::optional<OpenCollective> stalled_collective(const Job& job, const Group& group) {
   std::vector<std::pair<const Member*, const Transfer*>> pending;
   std::optional<std::uint64_t> oldest;
@@ -39,11 +44,7 @@ std::optional<OpenCollective> stalled_collective(const Job& job, const Group& gr
     if (member.communicator->async_error) return std::nullopt;
     const auto current = current_transfers(*member.communicator);
     if (current.empty()) continue;
-    const Communicator& communicator = *member.communicator;
-    if (!communicator.idle_is_lower_bound &&
-        communicator.idle_ns.value_or(0) < threshold(*job.ranks[member.rank].host) / 2) {
-      return std::nullopt;
-    }
+    if (!stands_still(*member.communicator, *job.ranks[member.rank].host)) return std::nullopt;
     const Transfer* first = *std::ranges::max_element(current, {}, &Transfer::position);
     pending.emplace_back(&member, first);
     if (first->position && (!oldest || first->position < oldest)) oldest = first->position;

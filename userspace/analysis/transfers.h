@@ -14,6 +14,9 @@ std::vector<const Transfer*> current_transfers(const Communicator& communicator)
 // Whether the GPU has begun that operation. Null where the counters cannot tell.
 std::optional<bool> gpu_has_started(const Communicator& communicator);
 
+// Whether none of its counters has moved for so long that they can be compared between ranks.
+bool stands_still(const Communicator& communicator, const Snapshot& host);
+
 // The oldest unfinished operation of a communicator, and the members that are still in it.
 struct OpenCollective {
   GroupCall operation;

@@ -101,6 +101,32 @@ struct Transfer {
   }
 };
 
+enum class WorkCounter { unknown, shared_memory, work_fifo, profiler, progress_counters };
+constexpr auto enum_names(WorkCounter /*tag*/) {
+  return std::to_array<std::string_view>(
+      {"unknown", "shared_memory", "work_fifo", "profiler", "progress_counters"});
+}
+
+// How far a GPU has got with a communicator, by counters that NCCL's kernels keep in host memory.
+// Each `counter` has its own unit.
+struct GpuWork {
+  Open<WorkCounter> counter = WorkCounter::unknown;
+  std::uint64_t taken = 0;    // that the GPU has taken up
+  std::uint64_t waiting = 0;  // that is there for it to take up
+  // Whether it has begun an operation that is still open. Null where the counter cannot tell.
+  std::optional<bool> started;
+  // The counter leaves out sends and receives, and this rank has made some.
+  bool misses_sends_and_receives = false;
+
+  static void fields(auto& self, auto&& visit) {
+    GPUTRACE_FIELD(counter);
+    GPUTRACE_FIELD(taken);
+    GPUTRACE_FIELD(waiting);
+    GPUTRACE_FIELD(started);
+    GPUTRACE_FIELD(misses_sends_and_receives);
+  }
+};
+
 enum class CommunicatorState { unknown, ready, initializing, destroying, destroyed };
 constexpr auto enum_names(CommunicatorState /*tag*/) {
   return std::to_array<std::string_view>(
@@ -133,6 +159,7 @@ struct Communicator {
   std::vector<Operation> operations;
   std::optional<std::vector<Transfer>> transfers;  // null where they cannot be read
   std::vector<RdmaConnection> rdma_connections;
+  std::optional<GpuWork> gpu_work;
 
   static void fields(auto& self, auto&& visit) {
     GPUTRACE_FIELD(id);
@@ -154,6 +181,7 @@ struct Communicator {
     GPUTRACE_FIELD(operations);
     GPUTRACE_FIELD(transfers);
     GPUTRACE_FIELD(rdma_connections);
+    GPUTRACE_FIELD(gpu_work);
   }
 };
 

@@ -18,6 +18,9 @@ inline constexpr std::array<std::string_view, 5> kCountedOperations{
     "Broadcast", "Reduce", "AllGather", "ReduceScatter", "AllReduce"};
 
 inline constexpr std::int64_t kMostRanks = 1 << 20;
+inline constexpr std::uint32_t kMostChannels = 256;
+// Of a connection, for the steps that are under way on it.
+inline constexpr std::uint64_t kSlots = 8;
 
 inline bool plausible_rank(std::int64_t rank, std::int64_t size) {
   return rank >= 0 && rank < size && size <= kMostRanks;
@@ -38,12 +41,6 @@ std::optional<std::vector<int>> read_local_ranks(const Object& communicator, con
 std::vector<Operation> read_operations(const Object& communicator, const Layout& layout,
                                        std::optional<std::uint64_t> total);
 
-// Whose proxy threads a rank hands operations to.
-struct ProxyUse {
-  bool own = false;
-  bool another_ranks = false;  // PXN
-};
-std::optional<ProxyUse> read_proxy_use(const Object& communicator, const Layout& layout);
 // All of the rank's unfinished network transfers, or null. Never a part of them.
 std::optional<std::vector<Transfer>> read_transfers(const Object& communicator,
                                                     const Layout& layout,

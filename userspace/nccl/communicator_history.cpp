@@ -176,6 +176,8 @@ void CommunicatorHistory::take_transfers(const Communicator& found, Nanos read_a
   const auto digest = found.transfers ? std::optional(digest_of(*found.transfers)) : std::nullopt;
   if (digest && transfer_digest_ && digest != transfer_digest_) moved(read_at);
   transfer_digest_ = digest;
+  const auto& before = description_.gpu_work;
+  if (found.gpu_work && before && found.gpu_work->taken != before->taken) moved(read_at);
 }
 
 std::optional<std::string> CommunicatorHistory::take_id(const Communicator& found) {
@@ -263,7 +265,10 @@ Communicator CommunicatorHistory::describe(Nanos now) const {
   }
   if (freed_at_) communicator.state = CommunicatorState::destroyed;
   // The transfers of a call since the last reading are not among them.
-  if (freed_at_ || called_at_ > read_at_) communicator.transfers.reset();
+  if (freed_at_ || called_at_ > read_at_) {
+    communicator.transfers.reset();
+    communicator.gpu_work.reset();
+  }
   communicator.idle_ns = std::max<Nanos>(now - moved_at_.value_or(first_seen_), 0);
   communicator.idle_is_lower_bound = !moved_at_;
   return communicator;

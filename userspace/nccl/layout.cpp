@@ -40,6 +40,13 @@ constexpr auto kMemberNames = std::to_array<MemberName>({
     {&Layout::own_queues, "ncclComm.proxyState.proxyOps"},
     {&Layout::multi_node_nvlink, "ncclComm.MNNVL"},
     {&Layout::rma_connected, "ncclComm.rmaState.rmaProxyState.connected"},
+    {&Layout::gin_connected, "ncclComm.ginState.connected"},
+    {&Layout::channels, "ncclComm.channels"},
+    {&Layout::fifo_sent, "ncclComm.workFifoSent"},
+    {&Layout::fifo_done, "ncclComm.workFifoDone"},
+    {&Layout::works_launched, "ncclComm.profiler.workCounter"},
+    {&Layout::works_started, "ncclComm.profiler.workStarted"},
+    {&Layout::works_completed, "ncclComm.profiler.workCompleted"},
 
     {&Layout::peer, "ncclPeerInfo"},
     {&Layout::peer_host, "ncclPeerInfo.hostHash"},
@@ -60,6 +67,15 @@ constexpr auto kMemberNames = std::to_array<MemberName>({
     {&Layout::task_root, "ncclTaskColl.root"},
     {&Layout::task_datatype, "ncclTaskColl.datatype"},
     {&Layout::task_reduction, "ncclTaskColl.opHost"},
+
+    {&Layout::channel_peers, "ncclSharedResources.peers"},
+    {&Layout::channel_peer, "ncclChannelPeer"},
+    {&Layout::peer_sends, "ncclChannelPeer.send"},
+    {&Layout::peer_receives, "ncclChannelPeer.recv"},
+    {&Layout::connector_transport, "ncclConnector.transportComm"},
+    {&Layout::connector_buffers, "ncclConnector.conn.buffs"},
+    {&Layout::connector_head, "ncclConnector.conn.head"},
+    {&Layout::connector_tail, "ncclConnector.conn.tail"},
 
     {&Layout::proxy_result, "ncclProxyState.asyncResult"},
     {&Layout::proxy_active, "ncclProxyState.progressState.active"},
@@ -119,6 +135,7 @@ Layout layout_from_dwarf(const binary::ElfFile& elf) {
   for (std::size_t index = 0; index < members.size(); ++index) {
     layout.*kMemberNames[index].member = members[index];
   }
+  layout.group_link.elements = 1;  // from 2.28 an array, of which the first is for collectives
   return layout;
 }
 

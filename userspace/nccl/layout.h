@@ -20,6 +20,8 @@ constexpr int release(int minor) {
 
 using binary::StructMember;
 
+inline constexpr std::int64_t kFarthestMember = 64 << 20;
+
 // Where one build keeps what we read. member_names() has NCCL's name for each.
 struct Layout {
   // A communicator
@@ -27,12 +29,16 @@ struct Layout {
   StructMember peers, shared, proxy, own_active, sequence, collectives, graph_plans, group_link;
   StructMember init_state, async_result, destroy_flag, finalize_called, blocking;
   StructMember free_tasks, free_plans, launched_plans;
-  StructMember local_rank, local_size, own_queues, multi_node_nvlink, rma_connected;
+  StructMember local_rank, local_size, own_queues, multi_node_nvlink, rma_connected, gin_connected;
+  StructMember channels, fifo_sent, fifo_done, works_launched, works_started, works_completed;
   // What it points to
   StructMember peer, peer_host, peer_process, peer_communicator;
   StructMember shared_owner, shared_users, shared_collectives, shared_gin_connected;
   StructMember plan_next, plan_communicator, plan_captured, plan_first_task, plan_last_task;
   StructMember task_next, task_function, task_count, task_root, task_datatype, task_reduction;
+  // Its connections
+  StructMember channel_peers, channel_peer, peer_sends, peer_receives;
+  StructMember connector_transport, connector_buffers, connector_head, connector_tail;
   // The proxy thread
   StructMember proxy_result, proxy_active, proxy_queues, queue, queue_pool;
   StructMember op_parts, op_part_count, op_count, op_slice, op_function, op_protocol, op_state,
@@ -51,18 +57,27 @@ struct MemberName {
 };
 std::span<const MemberName> member_names();
 
-// The three sources, best first. Each leaves out what it cannot tell.
+// The sources, best first. Each leaves out what it cannot tell.
 Layout layout_from_dwarf(const binary::ElfFile& elf);
 Layout layout_from_code(const binary::ElfFile& elf, int version);
 // The row with this file's build id, or with the version and offsets that its code gave.
 std::optional<Layout> layout_from_table(std::string_view build_id, int version,
                                         const Layout& decoded);
+// `layout`, with what the code of the functions that .symtab names adds to it.
+Layout layout_from_symbols(const binary::ElfFile& elf, int version, Layout layout);
 
 // 0 if unknown.
 int version_from_code(const binary::ElfFile& elf);
 
 // The count of launched collectives that means the same on every rank in this version.
 std::optional<LaunchCounter> reliable_counter(const Layout& layout, int version);
+
+struct AddressRange {
+  std::uint64_t start = 0;
+  std::uint64_t size = 0;
+
+  bool holds(std::uint64_t address) const { return address - start < size; }
+};
 
 // All that we work out from one library file: `elf.derived<Build>()`.
 struct Build {
@@ -78,6 +93,7 @@ struct Build {
   std::uint64_t list_capacity = 0;
   std::uint64_t network_started = 0;  // an int that is 0 until the first init
   std::uint64_t launch_blocking = 0;  // a bool: CUDA_LAUNCH_BLOCKING
+  AddressRange shared_memory_transport;
 };
 
 }  // namespace gputrace::nccl

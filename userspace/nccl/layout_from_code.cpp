@@ -9,7 +9,6 @@ namespace gputrace::nccl {
 namespace {
 
 constexpr std::uint64_t kLongestFunction = 16 << 10;
-constexpr std::int64_t kFarthestMember = 64 << 20;
 constexpr std::size_t kMostCallees = 64;
 
 using arch::Instruction;

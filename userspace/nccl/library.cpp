@@ -10,7 +10,8 @@ namespace {
 Layout best_layout(const binary::ElfFile& elf, int version) {
   if (const Layout layout = layout_from_dwarf(elf); layout.rank && layout.size) return layout;
   const Layout decoded = layout_from_code(elf, version);
-  return layout_from_table(elf.build_id(), version, decoded).value_or(decoded);
+  const Layout known = layout_from_table(elf.build_id(), version, decoded).value_or(decoded);
+  return layout_from_symbols(elf, version, known);
 }
 
 struct DerivedFacts : LibraryFacts {
@@ -42,6 +43,7 @@ Build::Build(const binary::ElfFile& elf)
     if (symbol.name == "nNcclComms") list_capacity = symbol.address;
     if (symbol.name == "_ZL20bootstrapNetInitDone") network_started = symbol.address;
     if (symbol.name == "ncclCudaLaunchBlocking") launch_blocking = symbol.address;
+    if (symbol.name == "shmTransport") shared_memory_transport = {symbol.address, symbol.size};
   });
 }
 

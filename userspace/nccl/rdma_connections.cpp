@@ -5,7 +5,7 @@
 #include <map>
 #include <set>
 
-#include "nccl/communicator_fields.h"
+#include "nccl/proxy.h"
 
 // A network connection's own state differs between releases, and between NCCL's transport and the
 // plugins that were made from it. All have one array of `ibv_qp*`, and that struct is part of
@@ -27,15 +27,12 @@ constexpr std::int64_t kReliableConnection = 2;
 // pointers come just before the rank. ncclIbMalloc aligns what it points to on a page.
 constexpr std::uint32_t kNetCommBeforeRank = 24;
 constexpr std::uint64_t kNetCommAlignment = 4096;
-constexpr std::int64_t kNetTransport = 2;
-constexpr std::int64_t kProxyAtWork = 2;
 
 // The array follows the requests, 30 KiB in 2.28.9. Before 2.20 it follows the FIFO too.
 constexpr std::uint32_t kFurthestArray = 192 << 10;
 constexpr std::uint32_t kWidestElement = 256;
 constexpr std::size_t kMostPairsOfConnection = 128;
 constexpr std::size_t kMostConnections = 1024;
-constexpr std::size_t kMostPartsWalked = 4096;
 constexpr int kMostSearches = 4;
 
 struct VerbsPair {
@@ -95,43 +92,6 @@ class PairFinder {
   int searches_ = 0;
 };
 
-class ConnectionList {
- public:
-  ConnectionList(const host::Memory& memory, const Layout& layout, std::int64_t size)
-      : finder_(memory), layout_(layout), size_(size) {}
-
-  void add(const Object& operation, const Object& part) {
-    const Object connection = part.follow(layout_.part_connection);
-    if (connection.get(layout_.connection_transport) != kNetTransport) return;
-    const bool sends = connection.word(layout_.connection_sends) != 0;
-    const Object resources = connection.follow(layout_.connection_resources);
-    const StructMember rank = sends ? layout_.send_rank : layout_.recv_rank;
-    const std::int64_t peer =
-        resources.get(sends ? layout_.send_peer : layout_.recv_peer).value_or(-1);
-    if (rank.offset < kNetCommBeforeRank || !plausible_rank(peer, size_)) return;
-    const std::uint64_t given = part.word(layout_.part_transmitted);
-    const std::uint64_t done = part.word(layout_.part_done);
-    // Until the proxy takes it up, an operation has the counters of an earlier one.
-    const bool owes = sends && operation.get(layout_.op_state) == kProxyAtWork && given > done;
-    const Object net_comm = resources.follow({rank.offset - kNetCommBeforeRank, 8});
-    for (VerbsPair& pair : finder_.pairs_of(net_comm, sends)) {
-      if (found_.size() == kMostConnections || !seen_.emplace(pair.device, pair.number).second)
-        continue;
-      found_.push_back({sends ? "send" : "recv", static_cast<int>(peer), std::move(pair.device),
-                        pair.number, owes ? given - done : 0});
-    }
-  }
-
-  std::vector<RdmaConnection> take() { return std::move(found_); }
-
- private:
-  PairFinder finder_;
-  const Layout& layout_;
-  std::int64_t size_;
-  std::set<std::pair<std::string, std::uint32_t>> seen_;
-  std::vector<RdmaConnection> found_;
-};
-
 }  // namespace
 
 std::vector<RdmaConnection> read_rdma_connections(const host::Memory& memory,
@@ -139,19 +99,24 @@ std::vector<RdmaConnection> read_rdma_connections(const host::Memory& memory,
                                                   const Layout& layout) {
   // A proxy that communicators share numbers its peers otherwise.
   if (!read_proxy_use(communicator, layout)) return {};
-  ConnectionList list(memory, layout, communicator.get(layout.size).value_or(0));
-  std::size_t walked = 0;
-  for (Object operation = layout.own_active
-                              ? communicator.follow(layout.own_active)
-                              : communicator.follow(layout.proxy).follow(layout.proxy_active);
-       operation && ++walked < kMostPartsWalked; operation = operation.follow(layout.op_next)) {
-    const auto parts =
-        std::min<std::uint64_t>(operation.word(layout.op_part_count), layout.op_parts.elements);
-    for (std::uint64_t index = 0; index < parts && ++walked < kMostPartsWalked; ++index) {
-      list.add(operation, operation.element(layout.op_parts, index));
+  PairFinder finder(memory);
+  std::set<std::pair<std::string, std::uint32_t>> seen;
+  std::vector<RdmaConnection> found;
+  for (const ProxyPart& part : read_proxy_parts(communicator, layout)) {
+    const StructMember rank = part.sends ? layout.send_rank : layout.recv_rank;
+    if (part.kind != ProxyPart::Kind::network || rank.offset < kNetCommBeforeRank) continue;
+    const std::uint64_t given = part.counters.word(layout.part_transmitted);
+    const std::uint64_t done = part.counters.word(layout.part_done);
+    const bool owes = part.sends && part.state == ProxyPart::State::in_progress && given > done;
+    const Object net_comm = part.resources.follow({rank.offset - kNetCommBeforeRank, 8});
+    for (VerbsPair& pair : finder.pairs_of(net_comm, part.sends)) {
+      if (found.size() == kMostConnections || !seen.emplace(pair.device, pair.number).second)
+        continue;
+      found.push_back({part.sends ? "send" : "recv", part.peer, std::move(pair.device), pair.number,
+                       owes ? given - done : 0});
     }
   }
-  return list.take();
+  return found;
 }
 
 }  // namespace gputrace::nccl

@@ -6,7 +6,9 @@
 
 #include "base/units.h"
 #include "nccl/communicator_fields.h"
+#include "nccl/gpu_work.h"
 #include "nccl/library.h"
+#include "nccl/proxy.h"
 #include "nccl/rdma_connections.h"
 #include "nccl/scan.h"
 
@@ -81,6 +83,17 @@ std::vector<Operation> steady_operations(const Object& communicator, const Targe
   return operations;
 }
 
+std::optional<GpuWork> read_gpu_work(const Object& communicator, const Target& target,
+                                     const Known& known) {
+  // Nothing counts a graph's replays, so work that waits may be a replay that was never launched.
+  if (known.had_graphs) return std::nullopt;
+  if (auto counted = read_kernel_counters(communicator, target.build)) return counted;
+  if (!known.local_ranks) return std::nullopt;
+  const auto [start, size] = target.build.shared_memory_transport;
+  return read_shared_memory(communicator, target.build.layout, *known.local_ranks,
+                            {start + target.bias, size});
+}
+
 CommunicatorReading read_one(const Object& communicator, const Target& target, bool thorough,
                              Known& known) {
   const Layout& layout = target.build.layout;
@@ -96,11 +109,12 @@ CommunicatorReading read_one(const Object& communicator, const Target& target, b
   known.total = found.launched_total;
   // Teardown frees what the communicator points to.
   if (found.state != CommunicatorState::destroying) {
-    if (thorough && !known.local_ranks) known.local_ranks = read_local_ranks(communicator, layout);
     if (thorough) found.operations = steady_operations(communicator, target, found.launched_total);
     if (thorough)
       found.rdma_connections = read_rdma_connections(target.memory, communicator, layout);
     if (thorough || !launching) {
+      if (!known.local_ranks) known.local_ranks = read_local_ranks(communicator, layout);
+      found.gpu_work = read_gpu_work(communicator, target, known);
       found.transfers = read_transfers(communicator, layout,
                                        known.had_graphs ? std::nullopt : found.launched_total);
     }

@@ -61,15 +61,16 @@ TEST(Layout, RealLibrarysCodeAgreesWithItsDwarf) {
   const auto elf = binary::ElfFile::open(*path);
   const Layout dwarf = layout_from_dwarf(*elf.value());
   if (!dwarf.rank) return skip_or_fail("NCCL with debug information");
-  const Layout code = layout_from_code(**elf, version_from_code(**elf));
-  EXPECT_TRUE(code.rank);
+  const int version = version_from_code(**elf);
+  const Layout code = layout_from_symbols(**elf, version, layout_from_code(**elf, version));
+  EXPECT_TRUE(code.rank && code.task_function && code.part_done && code.connector_head);
+  // Those of releases before 2.22 and from 2.29.
+  constexpr std::array kOfOtherReleases{&Layout::own_active,    &Layout::own_queues,
+                                        &Layout::fifo_sent,     &Layout::fifo_done,
+                                        &Layout::rma_connected, &Layout::gin_connected};
   for (const auto& [member, name] : member_names()) {
     EXPECT_TRUE(!(code.*member) || code.*member == dwarf.*member) << name;
-    // All but those of releases before 2.18 and from 2.29.
-    const bool of_another_release = member == &Layout::own_active ||
-                                    member == &Layout::own_queues ||
-                                    member == &Layout::rma_connected;
-    EXPECT_TRUE(dwarf.*member || of_another_release) << name;
+    EXPECT_TRUE(dwarf.*member || std::ranges::count(kOfOtherReleases, member) > 0) << name;
   }
 }
 

@@ -2,11 +2,16 @@
 
 #include <algorithm>
 
+#include "analysis/gpu_work.h"
 #include "analysis/transfers.h"
 #include "diagnose/rules/blame.h"
 
 namespace gputrace::diagnose {
 namespace {
+
+bool has_pytorchs_start(const Member& member) {
+  return member.progress.started && member.progress.sources.started != Source::nccl;
+}
 
 // A GPU that runs another communicator's collective, or waits in one, has a reason not to start.
 bool held_by_another(const Case& c, const Rank& rank, const Member& member) {
@@ -19,7 +24,7 @@ bool held_by_another(const Case& c, const Rank& rank, const Member& member) {
     return &other != member.process_group && other.backend == "nccl" &&
            std::ranges::any_of(other.pending, runs);
   };
-  if (member.progress.started && std::ranges::any_of(rank.process->process_groups, is_open))
+  if (has_pytorchs_start(member) && std::ranges::any_of(rank.process->process_groups, is_open))
     return true;
   return std::ranges::any_of(rank.communicators, [&](const Communicator* other) {
     return other != member.communicator && analysis::gpu_has_started(*other) == true;
@@ -44,6 +49,26 @@ Starts starts_by_proxy(const Job& job, const Group& group) {
   return starts;
 }
 
+// Within a host, a GPU that waits in another group's operation need leave no sign of it.
+Starts starts_by_kernels(const Job& job, const Group& group) {
+  Starts starts{{}, {}, "NCCL's count of the GPUs' work"};
+  for (const Member& member : group.members) {
+    const Rank& rank = job.ranks[member.rank];
+    const auto is_out = [&](const analysis::Membership& one) {
+      return !job.group_of(one).on_gpu() || analysis::is_out_of_group(rank, job.member_of(one));
+    };
+    if (!member.gpu_started) continue;
+    if (!*member.gpu_started) {
+      if (!std::ranges::all_of(rank.memberships, is_out)) continue;
+      const auto& started = member.progress.started;
+      if (started) starts.operation = called_at(group, *started + 1);
+    }
+    starts.members.emplace_back(&member, *member.gpu_started);
+  }
+  if (!starts.operation.position) starts.operation.operation = "an operation";
+  return starts;
+}
+
 // PyTorch notes a start only where it records an event ahead of each collective.
 Starts starts_by_pytorch(const Job& job, const Group& group) {
   const std::uint64_t oldest = group.most_finished.value_or(0) + 1;
@@ -53,7 +78,8 @@ Starts starts_by_pytorch(const Job& job, const Group& group) {
     const Rank& rank = job.ranks[member.rank];
     const Progress& progress = member.progress;
     const bool in_nccl = rank.call != nullptr && rank.call->function.starts_with("nccl");
-    if (!progress.started || in_nccl || !rank.stuck || progress.finished.value_or(0) + 1 < oldest)
+    if (!has_pytorchs_start(member) || in_nccl || !rank.stuck ||
+        progress.finished.value_or(0) + 1 < oldest)
       continue;
     starts.members.emplace_back(&member, progress.started >= oldest);
   }
@@ -105,7 +131,7 @@ std::optional<Finding> gpu_stalled_in(const Case& c, const Group& group, const S
 Findings gpu_stalled(const Case& c) {
   if (!c.job.has_stuck_rank()) return {};
   for (const Group& group : c.job.groups) {
-    for (const auto source : {starts_by_proxy, starts_by_pytorch}) {
+    for (const auto source : {starts_by_proxy, starts_by_pytorch, starts_by_kernels}) {
       if (auto finding = gpu_stalled_in(c, group, source(c.job, group))) return {*finding};
     }
   }

@@ -1,0 +1,93 @@
+#include <algorithm>
+#include <array>
+
+#include "nccl/communicator_fields.h"
+#include "nccl/gpu_work.h"
+#include "nccl/proxy.h"
+
+// Two GPUs of a host that cannot reach each other's memory pass data through eight slots in the
+// host's (src/transport/shm.cc, and prims_*.h in src/device). The receiver counts the steps that it
+// has taken in `head`. The sender counts those that it has written in `tail` or, with the
+// low-latency protocol, numbers each line that it writes.
+namespace gputrace::nccl {
+namespace {
+
+constexpr std::uint64_t kSegmentAlignment = 4096;
+constexpr StructMember kLineNumber{4, 4};
+// Each peer has two connectors in each direction.
+constexpr int kForCollectives = 0;
+constexpr int kForSendsAndReceives = 1;
+
+struct Steps {
+  std::uint64_t taken = 0;
+  std::uint64_t waiting = 0;
+};
+
+std::optional<Steps> read_steps(const Object& connector, const Layout& layout) {
+  const Object head = connector.follow(layout.connector_head);
+  const Object tail = connector.follow(layout.connector_tail);
+  const Object lines = connector.follow(layout.connector_buffers);
+  const std::uint64_t bytes = connector.word(layout.connector_buffers, 1) - lines.address();
+  // The head is read first, so that it cannot seem to have passed what was written.
+  const auto taken = head.get({0, 8});
+  const auto written = tail.get({0, 8});
+  if (taken < 0 || written < 0 || *written - *taken > std::int64_t{kSlots} ||
+      (head.address() | tail.address() | lines.address()) % kSegmentAlignment != 0 || bytes == 0 ||
+      bytes >> 30 != 0) {
+    return std::nullopt;
+  }
+  Steps steps{static_cast<std::uint64_t>(*taken),
+              static_cast<std::uint64_t>(std::max<std::int64_t>(*written - *taken, 0))};
+  // A step with nothing to carry writes no line, so a later slot may be the first to show.
+  for (std::uint64_t step = steps.taken; step < steps.taken + kSlots; ++step) {
+    const StructMember slots{0, static_cast<std::uint32_t>(bytes / kSlots)};
+    const auto number = lines.element(slots, step % kSlots).get(kLineNumber);
+    if (!number) return std::nullopt;
+    if (number != 0 && number == static_cast<std::int32_t>(step + 1)) {
+      steps.waiting = std::max(steps.waiting, step + 1 - steps.taken);
+    }
+  }
+  return steps;
+}
+
+}  // namespace
+
+std::optional<GpuWork> read_shared_memory(const Object& communicator, const Layout& layout,
+                                          std::span<const int> local_ranks,
+                                          AddressRange transport) {
+  if (!layout.connector_head || layout.channel_peers.elements > kMostChannels ||
+      !has_own_resources(communicator, layout)) {
+    return std::nullopt;
+  }
+  GpuWork work{.counter = WorkCounter::shared_memory};
+  bool is_connected = false;
+  for (std::uint32_t channel = 0; channel < layout.channel_peers.elements; ++channel) {
+    const Object peers = communicator.follow(layout.shared).follow(layout.channel_peers, channel);
+    std::array<bool, 2> connects{};  // by whether it sends
+    for (std::size_t index = 0; peers && index < 2 * local_ranks.size(); ++index) {
+      const bool sends = index % 2 == 1;
+      const auto connector = [&](int use) {
+        return peers.element(layout.channel_peer, local_ranks[index / 2])
+            .element(sends ? layout.peer_sends : layout.peer_receives, use);
+      };
+      work.misses_sends_and_receives |=
+          connector(kForSendsAndReceives).get(layout.connector_transport) != 0;
+      const auto way = connector(kForCollectives).get(layout.connector_transport);
+      if (way == 0) continue;
+      if (!way || !transport.holds(*way)) return std::nullopt;
+      const auto steps = read_steps(connector(kForCollectives), layout);
+      if (!steps) return std::nullopt;
+      is_connected = connects[sends ? 1 : 0] = true;
+      if (sends && steps->waiting > 0) work.started = true;
+      if (sends) continue;
+      work.taken += steps->taken;
+      work.waiting += steps->waiting;
+    }
+    if (connects[0] != connects[1]) return std::nullopt;
+  }
+  // A GPU that runs a collective takes what is there, unless it has no room to pass it on.
+  if (work.waiting > 0 && !work.started) work.started = false;
+  return is_connected ? std::optional(work) : std::nullopt;
+}
+
+}  // namespace gputrace::nccl
