@@ -6,6 +6,7 @@
 #include <cctype>
 #include <map>
 
+#include "base/privilege.h"
 #include "base/text.h"
 #include "diagnose/remains/remains.h"
 #include "diagnose/words.h"
@@ -88,7 +89,7 @@ void add_incomplete_view(const std::vector<Snapshot>& hosts, std::vector<Finding
     for (const auto& [reason, processes] : closed_by_reason)
       why_closed.push_back(fmt::format("{}: {}", listed(processes), reason));
     const bool by_yama = std::ranges::any_of(
-        why_closed, [](const std::string& why) { return contains(why, "only an ancestor"); });
+        closed_by_reason, [](const auto& one) { return one.first.starts_with(kNeedsAncestor); });
     findings.push_back(incomplete_view(
         fmt::format("Could not look inside {}.", listed(closed)), std::move(why_closed),
         by_yama ? "For this hang, run `sudo gputrace snapshot`. Without root, start the job as "

@@ -59,9 +59,8 @@ std::string why_refused(int pid) {
   }
   if (scope == 1) {
     return fmt::format(
-        "Yama lets only an ancestor read a process's memory (kernel.yama.ptrace_scope is 1); start "
-        "the job as `gputrace run -- COMMAND`, or {}",
-        as_root);
+        "{} (kernel.yama.ptrace_scope is 1); start the job as `gputrace run -- COMMAND`, or {}",
+        kNeedsAncestor, as_root);
   }
   return fmt::format(
       "it has another group or more privileges than gputrace, or is not dumpable; {}", as_root);

@@ -26,7 +26,7 @@ int run_errand(void* argument) noexcept {
   // Once we are gone, it could wait for ever for a lock that one of our threads held.
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   // If it blocks, it must not keep our probes attached or our output open.
-  ::close_range(0, ~0U, 0);
+  ::closefrom(0);
   if (::getppid() == errand.parent) errand.work();
   return 0;
 }

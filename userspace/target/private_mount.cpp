@@ -39,7 +39,6 @@ std::optional<unsigned> real_id(std::string_view status, std::string_view key) {
 
 struct MapRequest {
   int handle;
-  const char* link;  // to it, in /proc/self/fd
   unsigned user;
   unsigned group;
   struct stat status{};
@@ -52,15 +51,15 @@ struct MapRequest {
 int map_as_user(void* argument) {
   auto& request = *static_cast<MapRequest*>(argument);
   // If it blocks, it must not keep our probes attached.
-  ::close_range(request.handle + 1, ~0U, 0);
-  if (request.handle > 0) ::close_range(0, request.handle - 1, 0);
+  ::dup2(request.handle, 0);
+  ::closefrom(1);
   const bool is_regular =
       ::prctl(PR_SET_KEEPCAPS, 1) == 0 && ::syscall(SYS_setgroups, 0, nullptr) == 0 &&
       ::syscall(SYS_setresgid, request.group, request.group, request.group) == 0 &&
       ::syscall(SYS_setresuid, request.user, request.user, request.user) == 0 &&
-      ::fstat(request.handle, &request.status) == 0 && S_ISREG(request.status.st_mode);
+      ::fstat(0, &request.status) == 0 && S_ISREG(request.status.st_mode);
   const long file =
-      is_regular ? ::syscall(SYS_openat, AT_FDCWD, request.link, O_RDONLY | O_NONBLOCK) : -1;
+      is_regular ? ::syscall(SYS_openat, AT_FDCWD, "/proc/self/fd/0", O_RDONLY | O_NONBLOCK) : -1;
   if (file >= 0) {
     request.image =
         ::mmap(nullptr, request.status.st_size, PROT_READ, MAP_PRIVATE, static_cast<int>(file), 0);
@@ -80,8 +79,7 @@ Result<MappedFile> map_from_private_mount(int tid, const host::Mapping& mapping)
   const auto group = real_id(status, "Gid");
   if (!handle || !user || !group || !is_on_fuse(tid, handle.get())) return fail("not on FUSE");
 
-  const std::string link = fmt::format("/proc/self/fd/{}", handle.get());
-  MapRequest request{handle.get(), link.c_str(), *user, *group};
+  MapRequest request{handle.get(), *user, *group};
   alignas(16) std::array<char, 16 << 10> stack;  // NOLINT(*-member-init)
   {
     const BlockedSignals masked;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <map>
+#include <span>
 
 #include "base/text.h"
 #include "torch/gloo_pairs.h"
@@ -15,22 +16,20 @@ constexpr std::size_t kMostWorks = 1024;
 constexpr Address kWorkType = 124 + kMutexGrowth;  // in c10d::Work
 
 // From offsetof() on the headers of PyPI's wheels.
-#ifdef __aarch64__
-constexpr auto kNcclLayouts = std::to_array<BackendLayout>({
+constexpr auto kArmNcclLayouts = std::to_array<BackendLayout>({
     {1200, 688, 240, 1240, 224, 328, 312},  // 2.7
     {1048, 496, 256, 1080, 240, 328, 312},  // 2.8
     {1056, 504, 264, 1088, 248, 328, 216},  // 2.9 to 2.11
     {1096, 544, 264, 1128, 248, 328, 216},  // 2.12 and 2.13
     {1104, 552, 272, 1160, 256, 328, 216},  // 2.14 and 2.15
 });
-constexpr auto kNccl2Layouts = std::to_array<BackendLayout>({
+constexpr auto kArmNccl2Layouts = std::to_array<BackendLayout>({
     {328, 488, 152, 0, 832},              // 2.14, whose works are not read
     {320, 368, 152, 0, 712, 40, 0, 216},  // 2.15
     {368, 416, 200, 0, 792, 40, 0, 208},  // 2.16
 });
-#else
 // The two of the old std::string come first.
-constexpr auto kNcclLayouts = std::to_array<BackendLayout>({
+constexpr auto kX86NcclLayouts = std::to_array<BackendLayout>({
     {992, 608, 208, 1032, 176, 280, 0},     // 2.5
     {984, 608, 184, 1024, 168, 272, 280},   // 2.6
     {1152, 656, 232, 1192, 216, 320, 304},  // 2.7
@@ -39,12 +38,17 @@ constexpr auto kNcclLayouts = std::to_array<BackendLayout>({
     {1040, 520, 256, 1072, 240, 320, 208},  // 2.12 and 2.13
     {1048, 528, 264, 1104, 248, 320, 208},  // 2.14 and 2.15
 });
-constexpr auto kNccl2Layouts = std::to_array<BackendLayout>({
+constexpr auto kX86Nccl2Layouts = std::to_array<BackendLayout>({
     {320, 472, 152, 0, 800},              // 2.14, whose works are not read
     {312, 360, 152, 0, 688, 40, 0, 200},  // 2.15
     {352, 400, 192, 0, 760, 40, 0, 192},  // 2.16
 });
-#endif
+
+// The size of a mutex is all that sets the processors apart.
+using Layouts = std::span<const BackendLayout>;
+static_assert(kMutexGrowth == 0 || kMutexGrowth == 8);
+constexpr Layouts kNcclLayouts = kMutexGrowth == 0 ? Layouts(kX86NcclLayouts) : kArmNcclLayouts;
+constexpr Layouts kNccl2Layouts = kMutexGrowth == 0 ? Layouts(kX86Nccl2Layouts) : kArmNccl2Layouts;
 
 // From ProcessGroupGloo::collectiveCounter_ and its queue.
 constexpr Address kGlooThreads = 32;  // before the queue
@@ -263,8 +267,7 @@ void read_nccl2(const Objects& objects, const Backend& backend, const BackendLay
 std::optional<BackendLayout> find_backend_layout(const Objects& objects, const Backend& backend) {
   if (backend.kind == BackendKind::gloo) return find_gloo_layout(objects, backend.address);
   const bool is_new = backend.kind == BackendKind::nccl2;
-  using Layouts = std::span<const BackendLayout>;
-  for (const BackendLayout& layout : is_new ? Layouts(kNccl2Layouts) : Layouts(kNcclLayouts)) {
+  for (const BackendLayout& layout : is_new ? kNccl2Layouts : kNcclLayouts) {
     if ((is_new ? fits_nccl2 : fits_nccl)(objects, backend.address, layout)) return layout;
   }
   return std::nullopt;

@@ -21,9 +21,7 @@ namespace {
 // keep our probes or our output open.
 [[noreturn]] void copy_files_and_exit(const std::vector<std::string>& paths, int pipe) {
   ::dup2(pipe, 0);
-  if (::close_range(1, ~0U, 0) != 0) {
-    for (int fd = 1; fd < 65536; ++fd) ::close(fd);
-  }
+  ::closefrom(1);
   std::array<char, 4096> buffer{};
   for (const std::string& path : paths) {
     const int file = ::open(path.c_str(), O_RDONLY);
