@@ -1,6 +1,11 @@
 import pytest
-from harness import Gputrace, Job, skip_or_fail
+from harness import HAS_UPROBES, Gputrace, Job, skip_or_fail
 from harness.paths import TORCH_VENV
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("uprobes") and not HAS_UPROBES:
+        pytest.skip("it tests the probes, which are off")
 
 
 @pytest.fixture

@@ -273,6 +273,8 @@ def main(scenario, size="3"):
             dist.init_process_group(BACKEND, store, rank=rank, world_size=int(size))
             globals()[scenario](rank, int(size))
             time.sleep(3600)
+    for _ in range(int(os.environ.get("LAUNCHER_THREADS", "0"))):
+        threading.Thread(target=time.sleep, args=[3600], daemon=True).start()
     time.sleep(float(os.environ.get("LIFETIME", "600")))
     os.killpg(0, signal.SIGKILL)
 

@@ -3,6 +3,8 @@
 import functools
 import textwrap
 
+from harness import HAS_UPROBES
+
 STUCK_AFTER = "600ms"
 LATE_WATCH = "1300ms"
 
@@ -24,14 +26,12 @@ def away():
 # Loaded before the attach, as in a job that has been running for a while.
 libnccl()
 ctypes.CDLL("libextension.so")
-mark("ready")
-gate("go")
 """
 
 
-def program(body):
-    """Every rank prints "hung" once it is where it will stay."""
-    return _PRELUDE + textwrap.dedent(body)
+def program(body, before=""):
+    """Every rank prints "hung" once it is where it will stay. `before` precedes the attach."""
+    return f'{_PRELUDE}{before}\nmark("ready")\ngate("go")\n{textwrap.dedent(body)}'
 
 
 def culprits(finding):
@@ -49,11 +49,13 @@ class Hang:
     `then` acts on the job in between, and returns the ranks that have ended.
     """
 
-    def __init__(self, start_job, gputrace, body, ranks, env=None, then=None, flags=(), **options):
+    def __init__(
+        self, start_job, gputrace, body, ranks, env=None, then=None, flags=(), before="", **options
+    ):
         def environment(rank):
             return {"STANDIN_WAIT": "sleep", **(env(rank) if callable(env) else env or {})}
 
-        self.job = start_job(program(body), ranks, env=environment, **options)
+        self.job = start_job(program(body, before), ranks, env=environment, **options)
         self.job.wait_for("ready")
         tracer = gputrace.attach(self.job, "--stuck-after", STUCK_AFTER, *flags)
         self.job.open("go")
@@ -73,6 +75,14 @@ class Hang:
     def expect(self, kind, ranks, *words, reports=None):
         for report in reports or self.reports:
             expect(report, kind, ranks, *words)
+
+    def expect_by_history(self, kind, ranks, *words):
+        """Within one host, and without PyTorch, only probes from before the hang can show it."""
+        if HAS_UPROBES:
+            expect(self.early, kind, ranks, *words)
+        for report in [self.late] if HAS_UPROBES else self.reports:
+            finding = expect(report, "unexplained_stall", [])
+            assert any("uprobes from before the hang" in line for line in finding["evidence"])
 
 
 def expect(report, kind, ranks, *words):

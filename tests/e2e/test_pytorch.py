@@ -156,10 +156,18 @@ def test_ranks_that_differ_as_they_may_are_no_error(torch_job, gputrace):
 
 
 def test_two_ranks_that_receive_from_each_other(torch_job, gputrace):
-    job = torch_job("both_receive")
+    job = torch_job(
+        "both_receive", LAUNCHER_THREADS="1000", TORCHELASTIC_RUN_ID=f"job-{os.getpid()}"
+    )
     ranks = job.wait_for_ranks()
     report = gputrace.snapshot(job.pid)
     pending = [groups_of(report, rank)["default_pg"]["pending"] for rank in ranks]
     calls = [[(one["call"]["operation"], one["call"]["peer"]) for one in each] for each in pending]
     assert calls == [[("recv", 1)], [("recv", 0)], []]
     assert [one["rank"] for one in report.finding("order_deadlock")["culprits"]] == [0, 1]
+
+    # Forked ranks are read after their launcher, whose threads make that slow. Until then, their
+    # stacks would blame rank 2.
+    tracer = gputrace.attach(job.pid, "--no-uprobes", "--stuck-after", "1s")
+    tracer.wait_for_line("order_deadlock:")
+    assert "rank_absent" not in tracer.stop().stderr

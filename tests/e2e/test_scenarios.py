@@ -4,6 +4,7 @@ import functools
 import signal
 
 import pytest
+from harness import HAS_UPROBES
 from scenarios import Hang, expect, own_host, program
 
 
@@ -28,7 +29,7 @@ def test_a_sleeping_rank_is_absent_and_its_saved_report_says_the_same(hang, gput
     run.expect("rank_absent", [2], "AllReduce #38", f"sleeping at {run.line('# odd')}")
     assert "4 MiB, float32" in run.early.findings[0]["summary"]
     for report in run.reports:
-        assert report.findings[0]["confidence"] == "certain"
+        assert report.findings[0]["confidence"] == ("certain" if HAS_UPROBES else "likely")
         assert report.findings[0]["waiting_ranks"] == [0, 1]
         assert report.finding("stuck_call")["severity"] == "error"
         (tmp_path / "saved.json").write_text(report.stdout)
@@ -89,8 +90,8 @@ def test_a_rank_in_teardown_after_running_out_of_memory(hang):
         """
     # With a budget, perf uprobes would not see the result of a function's first call.
     run = hang(body, 3, flags=["--budget", "off"])
-    run.expect("rank_in_teardown", [1], "AllReduce #6")
-    assert "CUDA_ERROR_OUT_OF_MEMORY" in run.early.findings[0]["summary"]
+    run.expect("rank_in_teardown", [1], "AllReduce #6", "handling a GpuError")
+    assert ("CUDA_ERROR_OUT_OF_MEMORY" in run.early.findings[0]["summary"]) == HAS_UPROBES
 
 
 def test_a_rank_that_never_joins(hang):
@@ -234,7 +235,7 @@ def test_gaps_in_sampling_make_no_mismatch_and_no_stuck_call(start_job, gputrace
     job.open("go")
     job.wait_for("training")
     report = gputrace.watch(job, "--budget", "0.01%", duration="2500ms", stuck_after="2s")
-    assert min(call["sampled"] for call in report.calls(job.pid).values()) < 1
+    assert any(call["sampled"] < 1 for call in report.calls(job.pid).values()) == HAS_UPROBES
     assert (report.errors, report.status) == ([], 0)
 
 
@@ -263,7 +264,7 @@ def test_a_healthy_pipeline_from_start_up_to_shut_down(start_job, gputrace):
     midway = gputrace.attach(job, "--stuck-after", "600ms")
     job.open("go")
     midway.wait_for_line("stuck", times=2)
-    expect(midway.stop(), "rank_slow", [0], "the Send to rank 1")
+    expect(midway.stop(), "rank_slow", [0], "the Send to rank 1" if HAS_UPROBES else "computing")
     job.open("stage")
     report = whole.finish()
     assert (report.errors, report.status) == ([], 0)

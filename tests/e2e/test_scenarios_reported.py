@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import wait_until
+from harness import HAS_UPROBES, wait_until
 from harness.agent import Host, children_of
 from scenarios import LATE_WATCH, STUCK_AFTER, Hang, culprits, expect, program
 
@@ -24,14 +24,13 @@ def hang(start_job, gputrace):
 
 def test_uneven_shards_leave_one_rank_waiting_for_those_that_finished(hang):
     body = """
-        comm = Comm()
         steps(comm, 5)
         if RANK == 0:
             comm.all_reduce()
             wait()
         away()
         """
-    run = hang(body, 3, then=lambda job: job.wait([1, 2]) and [1, 2])
+    run = hang(body, 3, before="comm = Comm()", then=lambda job: job.wait([1, 2]) and [1, 2])
     run.expect("rank_dead", [1, 2])
     assert "status 0" in run.early.findings[0]["summary"]
 
@@ -61,7 +60,7 @@ def test_a_wrong_collective_hangs_the_others_much_later(hang):
         """
     run = hang(body, 3)
     run.expect("collective_mismatch", [2], "Broadcast")
-    assert run.early.findings[0]["position"] == 38
+    assert run.early.findings[0]["position"] == (38 if HAS_UPROBES else None)
 
 
 def test_a_wrong_size_is_reported_although_the_job_finishes(start_job, gputrace):
@@ -73,7 +72,12 @@ def test_a_wrong_size_is_reported_although_the_job_finishes(start_job, gputrace)
         comm.destroy()
         """
     report = gputrace.follow(start_job(program(body), 3))
-    assert expect(report, "collective_mismatch", [2], "12 MiB")["position"] == 38
+    if HAS_UPROBES:
+        assert expect(report, "collective_mismatch", [2], "12 MiB")["position"] == 38
+    else:
+        # NCCL's memory has only the last few, so it takes a lucky reading.
+        assert all(culprits(finding) == {2} for finding in report.findings)
+        assert not report.coverage("uprobes")["available"]
 
 
 def test_a_rank_skips_an_expert(hang):
@@ -107,8 +111,7 @@ def test_batched_sends_pair_with_the_wrong_receives(hang):
         wait()
         """
     run = hang(body, 2, env=STRICT)
-    expect(run.early, "collective_mismatch", [0, 1], "400 B", "800 B")
-    expect(run.late, "unexplained_stall", [])
+    run.expect_by_history("collective_mismatch", [0, 1], "400 B", "800 B")
 
 
 def test_one_rank_of_a_ring_sends_to_the_wrong_peer(hang):
@@ -123,8 +126,7 @@ def test_one_rank_of_a_ring_sends_to_the_wrong_peer(hang):
             sync()
         """
     run = hang(body, 3)
-    expect(run.early, "collective_mismatch", [1], "peer")
-    expect(run.late, "unexplained_stall", [])
+    run.expect_by_history("collective_mismatch", [1], "peer")
 
 
 def test_a_barrier_on_a_guessed_device_starts_a_second_communicator(hang):
@@ -234,8 +236,7 @@ def test_two_threads_launch_in_opposite_orders(hang):
         wait(sync_device)
         """
     run = hang(body, 2, env=EXCLUSIVE)
-    expect(run.early, "order_deadlock", [0, 1], "opposite orders")
-    expect(run.late, "unexplained_stall", [])
+    run.expect_by_history("order_deadlock", [0, 1], "opposite orders")
 
 
 def test_two_jobs_share_gpus_and_launch_in_opposite_orders(hang):
@@ -260,8 +261,7 @@ def test_two_jobs_share_gpus_and_launch_in_opposite_orders(hang):
         sync()
         """
     run = hang(body, 4, env=two_jobs, then=launch_the_rest)
-    expect(run.early, "order_deadlock", [0, 1], "another job")
-    expect(run.late, "unexplained_stall", [])
+    run.expect_by_history("order_deadlock", [0, 1], "another job")
     for report in run.reports:
         sharers = {culprit["pid"] for culprit in report.finding("shared_gpu")["culprits"]}
         assert sharers == set(run.job.pids)
@@ -318,7 +318,12 @@ def test_an_illegal_address_behind_unhandled_cuda_error(start_job, gputrace):
     job.open("go")
     assert job.wait([1]) == [1]
     tracer.wait_for_line("stuck")
-    expect(tracer.stop(), "gpu_error", [1], "CUDA_ERROR_ILLEGAL_ADDRESS", "unhandled cuda error")
+    report = tracer.stop()
+    # Without probes it must outlive its error by one reading, which this rank seldom does.
+    if HAS_UPROBES or report.kinds[0] == "gpu_error":
+        expect(report, "gpu_error", [1], "CUDA_ERROR_ILLEGAL_ADDRESS", "unhandled cuda error")
+    else:
+        expect(report, "rank_dead", [1], "status 1")
 
 
 def test_a_victim_whose_watchdog_aborts_is_not_the_culprit(start_job, gputrace):

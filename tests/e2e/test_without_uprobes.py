@@ -3,12 +3,13 @@
 import os
 import signal
 import struct
+import subprocess
+import sys
 
 import pytest
-from harness import frames, patched_bytes
-from scenarios import expect, program
+from harness import IS_ARM64, ROOT, frames, patched_bytes
+from scenarios import STUCK_AFTER, expect, own_host, program
 
-IS_ARM64 = os.uname().machine == "aarch64"
 OFF = [] if IS_ARM64 else ["--no-uprobes"]
 
 ABSENT = """
@@ -37,6 +38,84 @@ def test_a_hung_job_gets_its_verdict_and_no_breakpoint(start_job, gputrace):
         assert report.calls(pid) == {}
         assert not report.thread(pid)["native_stack_truncated"]
         assert "Py_BytesMain" in frames(report.thread(pid)["native_stack"])
+
+
+@pytest.fixture
+def verdict(start_job, gputrace):
+    """The report on a scenario whose ranks have a communicator when we come."""
+
+    def run(body, ranks, kind, env=lambda rank: {}):
+        source = program(body, before="comm = Comm()")
+        job = start_job(source, ranks, env=lambda rank: {"STANDIN_WAIT": "sleep", **env(rank)})
+        job.wait_for("ready")
+        tracer = gputrace.attach(job, *OFF, "--stuck-after", STUCK_AFTER)
+        job.open("go")
+        job.wait_for("hung")
+        tracer.wait_for_line(f"{kind}:")
+        return tracer.stop()
+
+    return run
+
+
+def test_nccls_last_warning_names_the_cuda_error(verdict):
+    body = """
+        steps(comm, 5)
+        try:
+            if RANK == 1:
+                illegal_address(); sync()
+        except GpuError:
+            pass
+        try:
+            comm.all_reduce()
+        except GpuError:
+            away(); hang()
+        wait()
+        """
+    report = verdict(body, 3, "gpu_error")
+    expect(report, "gpu_error", [1], "CUDA_ERROR_ILLEGAL_ADDRESS", "unhandled cuda error")
+
+
+def test_a_rank_that_ends_between_two_readings_missed_the_open_collective(verdict):
+    body = """
+        steps(comm, 20)
+        if RANK == 1:
+            away(); os._exit(0)
+        comm.all_reduce()
+        wait()
+        """
+    report = verdict(body, 2, "rank_dead", own_host)
+    expect(report, "rank_dead", [1], "status 0", "never launched AllReduce #21")
+
+
+@pytest.mark.slow
+def test_the_network_shows_a_send_to_the_wrong_peer(verdict):
+    body = """
+        steps(comm, 3)
+        comm.send(1) if RANK == 0 else comm.send(2) if RANK == 1 else comm.recv(0)
+        wait()
+        """
+    expect(verdict(body, 3, "order_deadlock", own_host), "order_deadlock", [0, 1, 2])
+
+
+@pytest.mark.slow
+def test_the_network_shows_launches_in_opposite_orders(verdict):
+    body = """
+        comms = [comm, Comm("other")]
+        for one in comms[::-1] if RANK else comms:
+            one.all_reduce(stream=new_stream())
+        wait(sync_device)
+        """
+    report = verdict(body, 2, "order_deadlock", lambda r: {"STANDIN_EXCLUSIVE": 1, **own_host(r)})
+    expect(report, "order_deadlock", [0, 1], "opposite orders")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(IS_ARM64, reason="there, that is how they run anyway")
+@pytest.mark.parametrize("subject", ["scenarios", "scenarios_reported", "wait_verdicts"])
+def test_every_scenario(subject):
+    command = [sys.executable, "-B", "-m", "pytest", "-p", "no:cacheprovider"]
+    env = {**os.environ, "GPUTRACE_TEST_FLAGS": "--no-uprobes"}
+    subprocess.run([*command, f"tests/e2e/test_{subject}.py"], cwd=ROOT, env=env, check=True)
 
 
 # On arm64 the program and the driver sign their return addresses.

@@ -122,7 +122,7 @@ class Scene:
     def is_attached(self) -> bool:
         """On a slow guest, it can announce the ranks one by one."""
         text = self.log.read_text()
-        at_once = f"attached to {len(self.ranks)} GPU" in text
+        at_once = f"attached to {len(self.ranks)} process" in text
         return at_once or all(f"attached to pid {rank.pid}" in text for rank in self.ranks)
 
     def stall(self) -> None:

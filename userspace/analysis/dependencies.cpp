@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "analysis/transfers.h"
+#include "model/ending.h"
+
 namespace gputrace::analysis {
 namespace {
 
@@ -25,6 +28,42 @@ bool predates_stall(const Rank& rank, const Progress& progress,
   return rank.state == RankState::running && !stalled_hosts.contains(rank.host) &&
          !progress.idle_is_lower_bound && progress.idle_ns &&
          *progress.idle_ns < threshold(*rank.host) / 2;
+}
+
+// Only probes see the calls that a rank makes between our last reading and its end.
+bool may_have_called_more(const Job& job, const Rank& rank) {
+  const bool was_probed = rank.process->idle_ns || !rank.process->calls.empty();
+  return rank.state == RankState::exited && !was_probed && !rank.process->remains &&
+         !died_after_a_stall(job, rank) &&
+         std::ranges::count(rank.communicators, CommunicatorState::destroying,
+                            &Communicator::state) == 0;
+}
+
+// Such a laggard missed the oldest collective that is known to be open. Where none is, it missed
+// the waiters' last, or nothing at all.
+void allow_for_unread_calls(const Job& job, Dependency& dependency) {
+  const auto is_uncertain = [&](const Rank* rank) { return may_have_called_more(job, *rank); };
+  if (!std::ranges::all_of(dependency.laggards, is_uncertain)) return;
+  const Group& group = *dependency.group;
+  if (group.numbered_by_pytorch && group.most_finished) {
+    const std::uint64_t open = std::min(*group.most_finished + 1, *group.most_called);
+    if (open > dependency.operation.position) dependency.operation = called_at(group, open);
+    return;
+  }
+  std::uint64_t last = *group.most_called;
+  bool is_open = false;
+  const std::unordered_set waiters(dependency.waiters.begin(), dependency.waiters.end());
+  for (const Member& member : group.members) {
+    if (!waiters.contains(&job.ranks[member.rank])) continue;
+    last = std::min(last, *member.progress.called);
+    is_open |= member.entering || !current_transfers(*member.communicator).empty();
+  }
+  dependency.operation = called_at(group, last);
+  if (is_open) return;
+  const auto ended_well = [](const Rank* rank) { return !ended_badly(ending_of(*rank->process)); };
+  if (!std::ranges::all_of(dependency.laggards, ended_well)) return;
+  dependency = {Basis::stacks, nullptr, {}, dependency.waiters, dependency.laggards};
+  std::erase_if(dependency.waiters, [](const Rank* rank) { return waits_only_for_itself(*rank); });
 }
 
 Communicator being_formed(const Rank& rank) {
@@ -88,6 +127,7 @@ std::vector<Dependency> collective_dependencies(const Job& job, Ranks& stale) {
     }
     if (dependency.waiters.empty()) continue;
     dependency.operation = called_at(group, least + 1);
+    allow_for_unread_calls(job, dependency);
     found.push_back(std::move(dependency));
   }
   std::ranges::sort(stale);
@@ -106,7 +146,10 @@ std::vector<Dependency> init_dependencies(const Job& job) {
   dependency.laggards = ranks_where(job, [&](const Rank& rank) {
     const bool joined =
         forming.id && std::ranges::count(rank.communicators, forming.id, &Communicator::id) > 0;
-    return rank.state != RankState::joining && !joined && (of_all || !rank.waits());
+    const bool awaits_first_look =
+        rank.state == RankState::unknown && !rank.process->unreadable && !rank.process->remains;
+    return rank.state != RankState::joining && !joined && !awaits_first_look &&
+           (of_all || !rank.waits());
   });
   return {std::move(dependency)};
 }

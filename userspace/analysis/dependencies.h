@@ -17,6 +17,9 @@ std::vector<Dependency> stack_dependencies(const Job& job);
 // It died after a stall while ahead of a peer, as when a watchdog times out: a victim.
 bool gave_up(const Job& job, const Rank& rank);
 
+// It waits for its GPU, where nothing that it launched on a communicator can still be running.
+bool waits_only_for_itself(const Rank& rank);
+
 // What it waits for may be the member's last collective.
 bool may_wait_in(const Rank& rank, const Group& group, const Member& member);
 

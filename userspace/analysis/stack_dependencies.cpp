@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "analysis/dependencies.h"
+#include "analysis/remains.h"
 #include "model/functions.h"
 
 namespace gputrace::analysis {
@@ -51,6 +52,10 @@ bool may_wait_uncounted(const Job& job, const Rank& rank) {
          });
 }
 
+bool is_unseen(const Rank& rank) {
+  return rank.state == RankState::unknown && !is_remains(rank);
+}
+
 bool may_have_finished_its_part(const Rank& rank) {
   return std::ranges::any_of(rank.communicators, [](const Communicator* one) {
     return !one->operations.empty() && one->operations.back().is_rooted();
@@ -60,6 +65,8 @@ bool may_have_finished_its_part(const Rank& rank) {
 }  // namespace
 
 std::vector<Dependency> stack_dependencies(const Job& job) {
+  // The waiters may as well wait for a rank that we could not look into.
+  if (std::ranges::any_of(job.ranks, is_unseen)) return {};
   Dependency dependency{.basis = Basis::stacks};
   dependency.waiters = ranks_where(job, [](const Rank& rank) { return rank.waits(); });
   const auto any_waiter = [&](auto test) {

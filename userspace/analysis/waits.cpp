@@ -33,15 +33,6 @@ bool has_finished(const Rank& rank, const Communicator& communicator) {
          });
 }
 
-// A rank that waits for its GPU with the lowest count is usually the one that read a result first.
-// It holds the others up only if nothing that it launched can still be running.
-bool waits_only_for_itself(const Rank& rank) {
-  return rank.state == RankState::waiting && rank.call != nullptr &&
-         !rank.call->function.starts_with("nccl") && !rank.communicators.empty() &&
-         std::ranges::all_of(rank.communicators,
-                             [&](const auto* one) { return has_finished(rank, *one); });
-}
-
 // In the store or a monitored barrier, which no group counts, with nothing of its own unfinished.
 bool waits_outside_its_groups(const Job& job, const Rank& rank) {
   const auto is_settled = [&](const Membership& membership) {
@@ -54,6 +45,15 @@ bool waits_outside_its_groups(const Job& job, const Rank& rank) {
 }
 
 }  // namespace
+
+// A rank that waits for its GPU with the lowest count is usually the one that read a result first.
+// It holds the others up only if nothing that it launched can still be running.
+bool waits_only_for_itself(const Rank& rank) {
+  return rank.state == RankState::waiting && rank.call != nullptr &&
+         !rank.call->function.starts_with("nccl") && !rank.communicators.empty() &&
+         std::ranges::all_of(rank.communicators,
+                             [&](const auto* one) { return has_finished(rank, *one); });
+}
 
 Waits::Waits(const Job& job)
     : ranks_(job.ranks), groups_(job.groups), waits_in_(ranks_.size()), holds_up_(ranks_.size()) {

@@ -129,7 +129,11 @@ void CallLog::describe(Process& process, Nanos now, bool with_timeline) const {
     const bool followed = open.id && open.since < open.seen_at;
     thread.call->age_ns = std::max<Nanos>((followed ? now : open.seen_at) - open.since, 0);
   }
-  process.failed_calls = on_wall_clock(failed_);
+  // A probe tells more of an error than memory does.
+  std::erase_if(process.failed_calls, [&](const PastCall& read) {
+    return std::ranges::count(failed_, read.error, &PastCall::error) > 0;
+  });
+  std::ranges::move(on_wall_clock(failed_), std::back_inserter(process.failed_calls));
   process.returned_calls = on_wall_clock(returned_);
   if (with_timeline) process.timeline = on_wall_clock(timeline_);
 }

@@ -39,8 +39,8 @@ Result<> resolve_pids(std::vector<int>& pids, std::vector<int>& missing) {
   }
   if (pids.empty() || missing.size() < pids.size()) return {};
   return Failure(
-      {fmt::format("there is no process {}; run gputrace without --pid to trace every GPU "
-                   "process on this host",
+      {fmt::format("there is no process {}; run gputrace without --pid to trace every job on "
+                   "this host",
                    format_ranges(missing)),
        ESRCH});
 }
@@ -290,8 +290,13 @@ void Collector::Impl::dispatch() {
     const Nanos activity = (rank != nullptr ? *rank : *process).last_activity();
     const bool reads = table_.is_worth_reading(*process);
     const bool first_look = process->needs_profile() && !process->profile();
-    const bool stacks = !first_look && (process->sampled_at() <= sample_after_ ||
-                                        schedule_.stacks_due(*process, activity, now));
+    // Stacks that came before its groups would be compared with nothing to correct them.
+    const bool holds_back = process->sampled_at() == 0 && table_.is_yet_to_be_read(*process) &&
+                            !reads && now - process->last_activity() < kInspectionPatience;
+    const bool first_read = reads && process->read_at() == 0 && !process->senses().was_read();
+    const bool stacks = !first_look && !holds_back &&
+                        (first_read || process->sampled_at() <= sample_after_ ||
+                         schedule_.stacks_due(*process, activity, now));
     const bool counters =
         reads && (stacks || (role.role != Role::worker && schedule_.counters_due(*process, now)));
     if (stacks || counters || process->needs_profile()) process->inspect(counters, stacks);
@@ -333,9 +338,8 @@ void Collector::Impl::announce() {
     probed += process->probes().attached() ? 1 : 0;
     if (!process->exit() && !process->profile()) unread.push_back(process->pid());
   }
-  std::string text =
-      fmt::format("attached to {} GPU process{} in {}", ranks, ranks == 1 ? "" : "es",
-                  format_duration(monotonic_now() - started_at_));
+  std::string text = fmt::format("attached to {} process{} in {}", ranks, ranks == 1 ? "" : "es",
+                                 format_duration(monotonic_now() - started_at_));
   if (!unread.empty()) text += fmt::format("; pid {} cannot be read so far", format_ranges(unread));
   if (!found_gpu_process_ && unread.empty())
     text = "attached, and waiting for a process to load libcuda, libnccl, PyTorch or JAX";

@@ -21,6 +21,12 @@ bool has_opened_gpu(const WatchedProcess& process) {
   return !process.constant().devices.empty() || process.role_evidence().has_driver_threads;
 }
 
+// What a fork inherited is not its own, so its parent is read before it.
+bool comes_first(const WatchedProcess& parent) {
+  return parent.profile() ? parent.senses().any_applies() && !parent.senses().was_read()
+                          : parent.inspecting_since().has_value();
+}
+
 std::set<std::string> communicator_ids(const WatchedProcess& process, Nanos now) {
   std::set<std::string> ids;
   for (const Communicator& communicator : process.history().communicators(now)) {
@@ -104,12 +110,15 @@ bool ProcessTable::is_worth_reading(const WatchedProcess& process) const {
   if (!process.profile() || !process.senses().any_applies()) return false;
   const WatchedProcess* parent = find(process.parent_pid());
   if (!process.profile()->stat.forked_only || parent == nullptr) return true;
-  // What it inherited is not its own, so its parent is read first.
-  const bool parent_is_next = parent->profile()
-                                  ? parent->senses().any_applies() && !parent->senses().was_read()
-                                  : parent->inspecting_since().has_value();
-  if (parent_is_next) return false;
+  if (comes_first(*parent)) return false;
   return !has_opened_gpu(*parent) && parent->role_evidence().communicators.empty();
+}
+
+bool ProcessTable::is_yet_to_be_read(const WatchedProcess& process) const {
+  if (!process.senses().any_applies() || process.senses().was_read()) return false;
+  const WatchedProcess* parent = find(process.parent_pid());
+  return is_worth_reading(process) ||
+         (parent != nullptr && comes_first(*parent) && role_of(process).role != Role::worker);
 }
 
 std::vector<int> ProcessTable::live_pids() const {
@@ -211,6 +220,9 @@ std::vector<Process> ProcessTable::describe(
     if (role.role == Role::other && !unread && !watched->maps_gpu_library()) continue;
     Process& process = processes.emplace_back(watched->describe(counters, now, with_timeline));
     process.role = role.role;
+    if (!process.unreadable && !process.threads.empty() && is_yet_to_be_read(*watched)) {
+      process.unreadable = "its memory has not been read yet; that of its parent comes first";
+    }
     if (role.role != Role::rank) process.steps.reset();
     if (role.works_for) process.parent_pid = role.works_for;
   }

@@ -27,6 +27,8 @@ class ProcessTable {
   // A loader worker cannot use the CUDA that it inherited, so probing it would only cost.
   bool is_worth_probing(const WatchedProcess& process) const;
   bool is_worth_reading(const WatchedProcess& process) const;
+  // It is worth reading, or may be once its parent has been read, and no reading has come back.
+  bool is_yet_to_be_read(const WatchedProcess& process) const;
 
   std::vector<int> live_pids() const;
   void pin_disagreements() const;

@@ -27,6 +27,7 @@ class Sense final : public target::Sense {
   std::shared_ptr<Reader> reader_ = std::make_shared<Reader>();
   std::vector<std::uint64_t> addresses_;
   std::optional<std::string> problem_;
+  std::optional<PastCall> failure_;  // from its last warning, which names no call or thread
 };
 
 }  // namespace gputrace::nccl

@@ -5,12 +5,14 @@ from .leftovers import await_patch, bpf_objects, existing, patched_bytes
 from .paths import BUILD, GPUTRACE, ROOT, STANDIN, library_folder
 from .process import Child, wait_until
 from .report import Report, frames
-from .tracer import Gputrace, Tracer, require_bpf, skip_or_fail
+from .tracer import HAS_UPROBES, IS_ARM64, Gputrace, Tracer, require_bpf, skip_or_fail
 from .vm import KERNELS, run_in_vm
 
 __all__ = [
     "BUILD",
     "GPUTRACE",
+    "HAS_UPROBES",
+    "IS_ARM64",
     "KERNELS",
     "ROOT",
     "STANDIN",

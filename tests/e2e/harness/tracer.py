@@ -10,6 +10,8 @@ from .report import Report
 
 # For every trace and snapshot, such as --uprobes where they are off by default.
 FLAGS = os.environ.get("GPUTRACE_TEST_FLAGS", "").split()
+IS_ARM64 = os.uname().machine == "aarch64"
+HAS_UPROBES = "--uprobes" in FLAGS if IS_ARM64 else "--no-uprobes" not in FLAGS
 
 
 def skip_or_fail(reason):
@@ -33,6 +35,14 @@ def _select(target):
     parts = target if isinstance(target, (list, tuple)) else [target]
     pids = [pid for part in parts for pid in (part.pids if isinstance(part, Job) else [part])]
     return ["--pid", ",".join(map(str, pids))]
+
+
+def _with_flags(arguments):
+    """Before the test's own options, which then outrank them."""
+    first = str(arguments[0]) if arguments else "-"
+    if first in ("snapshot", "agent"):
+        return [first, *FLAGS, *arguments[1:]]
+    return [*FLAGS, *arguments] if first.startswith("-") else arguments
 
 
 class Tracer(Child):
@@ -66,17 +76,17 @@ class Gputrace:
 
     def start(self, *arguments, prefix=(), **popen):
         stem = self._folder / f"gputrace{len(self._started)}"
-        self._started.append(Tracer([*prefix, GPUTRACE, *arguments], stem, **popen))
+        self._started.append(Tracer([*prefix, GPUTRACE, *_with_flags(arguments)], stem, **popen))
         return self._started[-1]
 
     def run(self, *arguments, **options):
-        """Any command, exactly as given, to its end."""
+        """Any command, to its end."""
         return self.start(*arguments, **options).finish()
 
     def attach(self, target, *arguments, json=True, **options):
         """Starts a live trace, and returns once it is attached."""
         require_bpf()
-        tracer = self.start(*FLAGS, *_select(target), *["--json"] * json, *arguments, **options)
+        tracer = self.start(*_select(target), *["--json"] * json, *arguments, **options)
         tracer.wait_for_line("attached")
         return tracer
 
@@ -94,9 +104,7 @@ class Gputrace:
 
     def snapshot(self, target, *arguments, json=True, **options):
         require_bpf()
-        return self.run(
-            "snapshot", *FLAGS, *_select(target), *["--json"] * json, *arguments, **options
-        )
+        return self.run("snapshot", *_select(target), *["--json"] * json, *arguments, **options)
 
     def close(self):
         for tracer in self._started:

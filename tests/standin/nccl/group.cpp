@@ -1,11 +1,15 @@
 #include "nccl/group.h"
 
 #include <algorithm>
+#include <cstdio>
 #include <memory>
 #include <thread>
 #include <utility>
 
 #include "cuda/controls.h"
+
+// NCCL's last warning.
+char ncclLastError[1024];
 
 namespace standin {
 namespace {
@@ -94,7 +98,10 @@ ncclResult_t launch(const Batch& batch) {
   cuEventRecord(state.last_launch, config.hStream);
   cuCtxSetCurrent(callers_context);
 
-  if (error != CUDA_SUCCESS) return ncclUnhandledCudaError;
+  if (error != CUDA_SUCCESS) {
+    std::snprintf(ncclLastError, sizeof(ncclLastError), "Cuda failure %d 'stand-in'", error);
+    return ncclUnhandledCudaError;
+  }
   if (capturing != 0) {
     ++batch.comm->localPersistentRefs;
   } else if (state.size > 1) {

@@ -36,7 +36,8 @@ ncclProxyArgs* Proxy::add(bool send, int rank, int peer, ncclFunc_t kind, std::u
   sub.nsteps = kSteps;
   sub.base = std::exchange(connection.steps, connection.steps + kSteps);
   sub.posted = kFifoSlots;
-  if (!send) sub.received = sub.transmitted = kFirstChunkSteps;
+  // A collective's peers are taken to have begun. A receive's peer may never send.
+  if (!send && kind != ncclFuncRecv) sub.received = sub.transmitted = kFirstChunkSteps;
   transfer->nsubs = transfer->sliceSteps = 1;
   transfer->opCount = op_count;
   transfer->coll = kind;
@@ -50,7 +51,7 @@ ncclProxyArgs* Proxy::add(bool send, int rank, int peer, ncclFunc_t kind, std::u
 void Proxy::start(ncclProxyArgs* transfer, bool link_is_dead) {
   const std::lock_guard lock(mutex_);
   ncclProxySubArgs& sub = transfer->subs[0];
-  sub.done = kFirstChunkSteps;
+  sub.done = sub.connection->send == 0 ? sub.received : kFirstChunkSteps;
   if (sub.connection->send == 0) return;
   sub.transmitted = link_is_dead ? 2 * kFirstChunkSteps : kFirstChunkSteps;
   ncclRecvMem& memory = memory_of(sub);

@@ -106,6 +106,16 @@ TEST(RankAbsent, ComparesStacksWhereTheLayoutIsUnknown) {
   EXPECT_EQ(verdict(job, "rank_absent", {2}).confidence, Confidence::possible);
 }
 
+TEST(RankAbsent, ComparesNoStacksWhileARankIsUnread) {
+  JobBuilder job(4);
+  job.hang_without({2, 3});
+  job.sleep(2);
+  for (Process& process : job.hosts[0].processes) process.communicators.clear();
+  job.process(3).threads.clear();
+  job.process(3).idle_ns.reset();
+  verdict(job, "unexplained_stall", {});
+}
+
 TEST(RankAbsent, FollowsAPipelineToTheStageThatNeverSent) {
   JobBuilder job(3);
   for (const int rank : {1, 2}) {

@@ -36,6 +36,34 @@ TEST(RankDead, ACleanExitCountsOnlyIfOthersWaitForTheRank) {
   EXPECT_THAT(verdict(job, "rank_dead", {1, 2}).summary, HasSubstr("exited with status 0"));
 }
 
+// Rank 1 was last read seven collectives before its peer's last.
+JobBuilder unprobed_exit(Exit exit) {
+  JobBuilder job(2);
+  for (int i = 0; i < 7; ++i) job.launch(0);
+  job.wait(0);
+  job.end(1, std::move(exit));
+  job.process(1).idle_ns.reset();
+  job.process(1).calls.clear();
+  job.comm(1).idle_ns = 0;
+  return job;
+}
+
+TEST(RankDead, WithoutProbesItsLastCountMayBeShort) {
+  const JobBuilder job = unprobed_exit({.time_ns = kNow, .status = 1});
+  EXPECT_THAT(verdict(job, "rank_dead", {1}).summary, HasSubstr("never launched AllReduce #44"));
+}
+
+TEST(RankDead, WithoutProbesOneThatEndedWellMayHaveDoneItsPart) {
+  JobBuilder job = unprobed_exit({.time_ns = kNow, .status = 0});
+  const Finding finding = verdict(job, "rank_dead", {1});
+  EXPECT_EQ(finding.confidence, Confidence::possible);
+  EXPECT_EQ(finding.position, std::nullopt);
+
+  job.comm(0).local_ranks = std::vector{0};
+  job.comm(0).transfers = std::vector<Transfer>();
+  verdict(job, "unexplained_stall", {});
+}
+
 TEST(RankDead, ACancelledJobHasNoCulprit) {
   for (const std::string signal : {"SIGTERM", "SIGINT", "SIGKILL"}) {
     JobBuilder job(2);

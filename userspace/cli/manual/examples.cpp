@@ -8,7 +8,7 @@ namespace gputrace::cli {
 namespace {
 
 constexpr auto kExamples = std::to_array<Example>({
-    {"", "Watch every GPU process on this host until Ctrl-C", "sudo gputrace"},
+    {"", "Watch every job on this host until Ctrl-C", "sudo gputrace"},
     {"", "Find out why a job hangs", "sudo gputrace --pid 4312 --duration 15s"},
     {"", "Count every call of a Slurm job for a minute, and save a timeline",
      "sudo gputrace --job 4711 --duration 1m --budget off --perfetto calls.json"},

@@ -12,7 +12,8 @@ namespace {
 constexpr std::string_view kUnhandled = "ncclUnhandledCudaError";
 
 bool made_by(const Rank& rank, const PastCall& call) {
-  return !rank.shares_process || rank.thread_is_guess || rank.thread->tid == call.tid;
+  return !rank.shares_process || rank.thread_is_guess || call.tid == 0 ||
+         rank.thread->tid == call.tid;
 }
 
 const PastCall* first_failure(const Rank& rank, auto&& matches) {
@@ -42,16 +43,19 @@ std::string on_gpu(const Culprit& culprit) {
 
 void explain_sticky(const Rank& rank, const PastCall& failure, Finding& finding) {
   finding.confidence = Confidence::certain;
-  finding.culprits[0].tid = failure.tid;
-  finding.summary += fmt::format(" hit {}{}, first returned by {}.", *failure.error,
-                                 on_gpu(finding.culprits[0]), failure.function);
-  if (nccl_reports_cuda_error(rank)) {
+  const bool is_probed = failure.tid != 0;
+  if (is_probed) finding.culprits[0].tid = failure.tid;
+  finding.summary += fmt::format(" hit {}{}{}.", *failure.error, on_gpu(finding.culprits[0]),
+                                 is_probed ? ", first returned by " + failure.function : "");
+  if (!is_probed || nccl_reports_cuda_error(rank)) {
     finding.summary += " That is what NCCL reports as \"unhandled cuda error\".";
   }
   finding.evidence.push_back(
-      fmt::format("{} failed in thread {} at {}. The error comes from {}, and every later call "
-                  "on that GPU's context repeats it.",
-                  failure.function, failure.tid, format_time_of_day(failure.time_ns),
+      fmt::format("{}. The error comes from {}, and every later call on that GPU's context "
+                  "repeats it.",
+                  is_probed ? fmt::format("{} failed in thread {} at {}", failure.function,
+                                          failure.tid, format_time_of_day(failure.time_ns))
+                            : "NCCL's last warning names it",
                   is_kernel_bug(*failure.error) ? "an earlier kernel" : "outside the program"));
   if (is_kernel_bug(*failure.error)) {
     finding.advice.emplace_back(
@@ -76,7 +80,8 @@ Findings gpu_error(const Case& c) {
   const Rank& first = *hit.front();
   Finding finding = blame(c, FindingKind::gpu_error, hit);
   finding.summary = capitalised(name_in_full(hit));
-  if (first.shares_process && first.thread_is_guess && hit.size() > 1) {
+  const bool has_no_thread = sticky && sticky_failure(first)->tid == 0;
+  if (first.shares_process && (first.thread_is_guess || has_no_thread) && hit.size() > 1) {
     finding.culprits = {{.host = first.host->name, .pid = first.process->pid}};
     finding.summary = fmt::format("Process {} ({})", first.process->pid, first.host->name);
   }

@@ -103,6 +103,25 @@ void note_what_is_ruled_out(const Job& job, const Stall& stall, Finding& finding
   }
 }
 
+// NCCL's memory has neither times nor a count of sends and receives.
+void note_missing_history(const Job& job, Finding& finding) {
+  const auto has_history = [](const Rank& rank) {
+    const auto is_timed = [](const Communicator* one) {
+      return !one->operations.empty() && one->operations.back().time_ns;
+    };
+    return rank.pending != nullptr || std::ranges::any_of(rank.communicators, is_timed);
+  };
+  const auto waits_for_gpu = [](const Rank& rank) {
+    return rank.state == RankState::waiting && !rank.waits_on_cpu && !rank.communicators.empty();
+  };
+  if (std::ranges::any_of(job.ranks, waits_for_gpu) &&
+      std::ranges::none_of(job.ranks, has_history)) {
+    finding.evidence.emplace_back(
+        "Not ruled out: sends and receives that do not pair up, or launches in opposite orders. "
+        "To see those takes PyTorch's recorder, or uprobes from before the hang.");
+  }
+}
+
 std::string stall_summary(const Job& job, const Stall& stall, const Ranks& waiting) {
   const std::string who = name_of(waiting);
   const Rank& longest = **std::ranges::max_element(waiting, {}, &Rank::waited_ns);
@@ -141,6 +160,7 @@ Findings unexplained_stall(const Case& c) {
   if (c.job.ranks.size() > 1) {
     note_ranks(c, finding);
     note_what_is_ruled_out(c.job, stall, finding);
+    note_missing_history(c.job, finding);
   }
   if (has_remains(c.job)) {
     finding.advice.emplace_back(

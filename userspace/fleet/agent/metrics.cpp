@@ -212,7 +212,7 @@ void write_sight(Exposition& out, const Snapshot& host) {
   out.gauge("probe_overhead_ratio",
             "Estimated share of its time that the most probed process spends in probes.");
   out.sample({}, overhead);
-  out.gauge("unreadable_processes", "GPU processes that the agent cannot look inside.");
+  out.gauge("unreadable_processes", "Processes that the agent cannot look inside.");
   out.sample({}, unreadable);
   std::map<std::string, bool> features;
   for (const Coverage& one : host.coverage)

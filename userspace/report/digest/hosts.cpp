@@ -26,7 +26,8 @@ struct Loss {
 
 // The other features only make gputrace faster, or repeat what one of these shows.
 constexpr auto kLosses = std::to_array<Loss>({
-    {"uprobes", Bears::always, "call latencies, arguments and errors"},
+    {"uprobes", Bears::always,
+     "call latencies, arguments and errors, and past mismatches that PyTorch did not record"},
     {"iommu_latency", Bears::always, "the IOMMU's latencies"},
     {"cpu_samples", Bears::on_any_trouble, "the native stacks of threads that are running"},
     {"python_stacks", Bears::on_any_trouble, "Python's lines"},
@@ -215,7 +216,7 @@ bool is_ok(const Document& document) {
 }
 
 std::string describe_calm(const Document& document) {
-  if (document.jobs.empty()) return "No GPU process was seen.";
+  if (document.jobs.empty()) return "No job was seen.";
   if (std::ranges::count(document.jobs, JobState::idle, &JobStatus::state) ==
       std::ssize(document.jobs)) {
     return "No call is stuck. The job is idle: it sleeps, or waits for input.";

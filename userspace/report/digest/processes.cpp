@@ -203,7 +203,7 @@ std::string describe_scope(const Document& document) {
     watched = std::max(watched, host.observed_ns);
     until = std::max(until, host.time_ns);
   }
-  std::string text = fmt::format("{} on {}", counted(ranks, "GPU process"),
+  std::string text = fmt::format("{} on {}", counted(ranks, "process"),
                                  hosts.size() == 1 ? hosts.front() : counted(hosts.size(), "host"));
   if (watched) text += ", watched for " + format_duration(*watched);
   if (until) text += (watched ? " until " : " at ") + format_timestamp(*until);

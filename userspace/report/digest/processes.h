@@ -54,7 +54,7 @@ std::string name_some(const std::vector<std::string>& names, std::size_t most = 
 // "1 rank", "16,384 ranks".
 std::string counted(std::uint64_t count, std::string_view noun);
 
-// "16 GPU processes on 2 hosts, watched for 3.00 s until 2026-03-05T12:00:01Z".
+// "16 processes on 2 hosts, watched for 3.00 s until 2026-03-05T12:00:01Z".
 std::string describe_scope(const Document& document);
 
 // A saved report may hold any numbers, so differences of its times saturate.

@@ -70,7 +70,7 @@ TEST(HostileNumbers, BreakNoView) {
 
 TEST(EmptyDocument, IsNotCalledHealthy) {
   for (const std::string& output : {render_text({}, {}), to_html({}), to_perfetto({})}) {
-    EXPECT_THAT(output, testing::HasSubstr("No GPU process was seen."));
+    EXPECT_THAT(output, testing::HasSubstr("No job was seen."));
   }
 }
 
