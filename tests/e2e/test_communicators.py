@@ -1,7 +1,7 @@
 """What the document says of communicators, from memory and from calls."""
 
 import pytest
-from harness import library_folder, wait_until
+from harness import HAS_UPROBES, library_folder, wait_until
 
 SLEEP = {"STANDIN_WAIT": "sleep"}
 
@@ -63,6 +63,7 @@ def test_memory_shows_whose_gpu_has_not_begun(start_job, gputrace):
         pytest.param(None, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.uprobes
 def test_calls_since_init_give_identity_and_positions(start_job, gputrace, build):
     job = start_job(ABSENT, 2, nccl=build, env=SLEEP)
     job.wait_for("ready")
@@ -91,6 +92,7 @@ def test_a_stripped_library_is_searched(start_job, gputrace):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("blocking", [True, False])
+@pytest.mark.uprobes
 def test_a_finished_job_keeps_its_first_disagreement(start_job, gputrace, blocking):
     program = f"""
         comm = Comm(blocking={blocking}); comm.wait()
@@ -109,6 +111,7 @@ def test_a_finished_job_keeps_its_first_disagreement(start_job, gputrace, blocki
 
 
 @pytest.mark.slow
+@pytest.mark.uprobes
 def test_positions_are_right_across_sampling_gaps(start_job, gputrace):
     program = """
         import itertools
@@ -162,4 +165,4 @@ def test_two_copies_of_nccl_are_read_and_probed(start_job, gputrace, used):
     (communicator,) = process["communicators"]
     assert communicator["launched_total"] == 5
     probed = [each["position"] for each in communicator["operations"] if each["time_ns"]]
-    assert probed == [3, 4, 5]
+    assert probed == ([3, 4, 5] if HAS_UPROBES else [])

@@ -7,6 +7,8 @@ import statistics
 
 import pytest
 
+pytestmark = pytest.mark.uprobes
+
 READY = ["mark=ready", "gate=go"]
 # Each perf uprobe takes the kernel some 50 ms to remove.
 PERF_UPROBES = ["--perf-uprobes", "--drop", "nccl*,cuCtx*,cuMem[!c]*,cuModule*"]

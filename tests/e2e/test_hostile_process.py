@@ -8,7 +8,7 @@ import struct
 import time
 
 import pytest
-from harness import frames, library_folder, require_bpf
+from harness import IS_ARM64, frames, library_folder, require_bpf
 
 HANG = ["init", "steps=3", "kernel=999999", "mark-when-waiting=waiting", "sync"]
 ASLEEP = {"STANDIN_WAIT": "sleep"}
@@ -101,13 +101,14 @@ def test_cycles_and_absurd_sizes_in_nccls_memory(start_job, gputrace):
 
 
 def test_memory_whose_page_fault_never_ends(start_job, gputrace):
-    script = """
+    script = f"""
         import ctypes, fcntl, mmap, struct
-        comm, page = Comm(), mmap.mmap(-1, 4096, mmap.MAP_PRIVATE)
+        size = mmap.PAGESIZE
+        comm, page = Comm(), mmap.mmap(-1, size, mmap.MAP_PRIVATE)
         address = ctypes.addressof(ctypes.c_char.from_buffer(page))
-        userfaultfd = ctypes.CDLL(None).syscall(323, 0)
+        userfaultfd = ctypes.CDLL(None).syscall({282 if IS_ARM64 else 323}, 0)
         fcntl.ioctl(userfaultfd, 0xC018AA3F, struct.pack("3Q", 0xAA, 0, 0))  # UFFDIO_API
-        fcntl.ioctl(userfaultfd, 0xC020AA00, struct.pack("4Q", address, 4096, 1, 0))  # _REGISTER
+        fcntl.ioctl(userfaultfd, 0xC020AA00, struct.pack("4Q", address, size, 1, 0))  # _REGISTER
         pointers = (ctypes.c_uint64 * 3).from_address(comm.handle.value)
         pointers[1] = pointers[2] = address  # sharedRes and peerInfo
         kernel_until("never"); mark_when_waiting("waiting"); sync()

@@ -10,6 +10,8 @@ from harness import patched_bytes, wait_until
 from harness.leftovers import patches
 from harness.vm import is_guest
 
+pytestmark = pytest.mark.uprobes
+
 PROGRAM = ["init", "mark=ready", "gate=go", "threads=2x20", "steps=3"]
 # One function of the table and one that only --add brings.
 KILLED = ["--add", "cuEventRecord", "--drop", "cu[!CE]*,cuCtx[!S]*,cuEvent[SQ]*,nccl*"]

@@ -57,6 +57,7 @@ def assert_unpatched(job):
 
 
 @pytest.mark.parametrize("moment", ["attach", "detach"])
+@pytest.mark.uprobes
 def test_sigkill_while_the_kernel_patches_the_code(start_job, gputrace, moment):
     require_bpf()
     program = [*READY, "threads=2x50", "throw=ncclAllReduce"]
@@ -76,6 +77,7 @@ def test_sigkill_while_the_kernel_patches_the_code(start_job, gputrace, moment):
 
 
 @pytest.mark.parametrize("rounds", [6, pytest.param(100, marks=pytest.mark.slow)])
+@pytest.mark.uprobes
 def test_sigkill_at_random_moments(training, gputrace, rounds):
     began = time.monotonic()
     tracer = gputrace.attach(training, "--budget", "off")
@@ -99,6 +101,7 @@ def test_sigkill_at_random_moments(training, gputrace, rounds):
 
 
 @pytest.mark.parametrize("cycles", [4, pytest.param(1000, marks=pytest.mark.slow)])
+@pytest.mark.uprobes
 def test_attach_and_detach_under_load(training, gputrace, cycles):
     held = set()
     for cycle in range(cycles):
@@ -111,6 +114,7 @@ def test_attach_and_detach_under_load(training, gputrace, cycles):
     assert_released(held)
 
 
+@pytest.mark.uprobes
 def test_two_tracers_and_an_agent_at_once(start_job, gputrace, tmp_path):
     require_bpf()
     program = [*READY, "threads=4x200", "throw=ncclAllReduce", "mark=done", "gate=end"]
@@ -140,24 +144,28 @@ def test_two_tracers_and_an_agent_at_once(start_job, gputrace, tmp_path):
 @pytest.mark.parametrize(
     "verb, calls", [("throw", 100), ("longjmp", 100), ("cancel", 10), ("backtrace", 1)]
 )
+@pytest.mark.uprobes
 def test_unwinding_through_nccl_and_the_drivers_waits(start_job, gputrace, verb, calls):
     program = [*READY, *(f"{verb}={function}" for function in WAITS)]
     entered = assert_unharmed(start_job, gputrace, program)
     assert [entered[function] for function in WAITS] == [calls] * 3
 
 
+@pytest.mark.uprobes
 def test_throwing_through_perf_uprobes(start_job, gputrace):
     flags = ["--perf-uprobes", *FEW_PROBES]
     entered = assert_unharmed(start_job, gputrace, [*READY, "throw=ncclAllReduce"], *flags)
     assert entered["ncclAllReduce"] == 100
 
 
+@pytest.mark.uprobes
 def test_jumping_out_of_a_launch(start_job, gputrace):
     program = [*READY, "longjmp=cuLaunchKernelEx", "steps=3"]
     assert assert_unharmed(start_job, gputrace, program)["cuLaunchKernelEx"] == 103
 
 
 @pytest.mark.parametrize("command", ["live", "snapshot", "agent"])
+@pytest.mark.uprobes
 def test_unwinding_through_a_launch(start_job, gputrace, tmp_path, command):
     """Each goes first in one rank, while no budget has yet taken a probe away."""
     require_bpf()
@@ -195,6 +203,7 @@ def test_unwinding_through_a_launch(start_job, gputrace, tmp_path, command):
     ],
     ids=["added", "perf-uprobes", "opted-out", "opted-in"],
 )
+@pytest.mark.uprobes
 def test_only_uretprobes_replace_a_return_address(start_job, gputrace, flags, whole):
     program = [*READY, "backtrace=cuLaunchKernel", "backtrace=cuModuleGetFunction"]
     job = start_job(program)
@@ -207,16 +216,19 @@ def test_only_uretprobes_replace_a_return_address(start_job, gputrace, flags, wh
     assert ("--uretprobes" in (report.coverage("uretprobes")["reason"] or "")) == whole
 
 
+@pytest.mark.uprobes
 def test_a_seccomp_filter_that_kills_on_the_probes_system_calls(start_job, gputrace):
     program = ["seccomp", *READY, "threads=2x50", "throw=ncclAllReduce"]
     assert assert_unharmed(start_job, gputrace, program)["cuLaunchKernel"] == 100
 
 
+@pytest.mark.uprobes
 def test_the_main_thread_has_exited(start_job, gputrace):
     program = ["init", "leave-main-thread", *READY[1:], "threads=2x50", "throw=ncclAllReduce"]
     assert assert_unharmed(start_job, gputrace, program, *FEW_PROBES)["cuLaunchKernel"] == 100
 
 
+@pytest.mark.uprobes
 def test_the_main_thread_exits_under_the_probes(start_job, gputrace):
     """Perf uprobes end with it, so gputrace attaches anew."""
     leave = [*READY, "leave-main-thread", "throw=ncclAllReduce"]
@@ -230,6 +242,7 @@ def test_the_main_thread_exits_under_the_probes(start_job, gputrace):
     assert job.results() == untraced(start_job, [*leave, "threads=2x50"])
 
 
+@pytest.mark.uprobes
 def test_forked_workers_keep_no_breakpoint(start_job, gputrace):
     script = """
         import os
@@ -268,6 +281,7 @@ def test_exec(start_job, gputrace):
     assert_unharmed(start_job, gputrace, script)
 
 
+@pytest.mark.uprobes
 def test_unloading_and_loading_the_library(start_job, gputrace):
     script = """
         import _ctypes

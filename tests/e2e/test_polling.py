@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.uprobes
+
 
 def polls(report, job):
     threads = report.process(job.pid)["threads"]

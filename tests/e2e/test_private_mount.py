@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import STANDIN, Child, frames, require_bpf, skip_or_fail
+from harness import HAS_UPROBES, STANDIN, Child, frames, require_bpf, skip_or_fail
 
 USER = 65534
 AS_USER = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups", "--pdeathsig=KILL"]
@@ -61,7 +61,7 @@ def test_they_are_read_as_that_user_and_not_probed(hung_job, gputrace):
     (thread,) = report.stuck_threads(hung_job.pid)
     assert thread["call"]["function"] == "ncclCommDestroy"
     assert "__libc_start_main" in frames(thread["native_stack"])
-    assert "FUSE" in report.coverage("uprobes")["reason"]
+    assert ("FUSE" in report.coverage("uprobes")["reason"]) == HAS_UPROBES
 
 
 def test_without_the_right_to_be_that_user_the_cause_is_named(hung_job, gputrace):

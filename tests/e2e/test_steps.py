@@ -214,6 +214,7 @@ for step in range({steps}):
         ),
     ],
 )
+@pytest.mark.uprobes
 def test_one_gpu_has_the_rhythm_of_its_calls(start_job, gputrace, source, before, step):
     report = run_standin(start_job, gputrace, step, before=before)
     (steps,) = [process["steps"] for process in ranks_of(report)]
@@ -223,6 +224,7 @@ def test_one_gpu_has_the_rhythm_of_its_calls(start_job, gputrace, source, before
     assert steps["profile"]["split"]["gpu"] > 0.5
 
 
+@pytest.mark.uprobes
 def test_calls_at_random_have_no_rhythm(start_job, gputrace, tmp_path):
     step = "time.sleep(0.002 * 1.5 ** order[step]); kernel(); sync()"
     before = "sync(); order = list(range(12)) * 2; random.Random(1).shuffle(order)"
@@ -233,6 +235,7 @@ def test_calls_at_random_have_no_rhythm(start_job, gputrace, tmp_path):
     assert "No rhythm was found" in gputrace.run("diagnose", tmp_path / "saved").stdout
 
 
+@pytest.mark.uprobes
 def test_a_slower_gpu_is_named_and_latencies_show_by_rank(start_job, gputrace, tmp_path):
     step = "kernel(0.1 if RANK == 1 else 0.01); sync()\n    comm.all_reduce(); sync()"
     report = run_standin(start_job, gputrace, step, 3, "comm = Comm()", steps=16)

@@ -1,3 +1,5 @@
+import pytest
+
 JOB = """
 import time
 comm = Comm()
@@ -9,6 +11,7 @@ mark("done"); gate("end")
 """
 
 
+@pytest.mark.uprobes
 def test_names_the_rank_that_is_always_last(start_job, gputrace):
     job = start_job(JOB, 3, env={"STANDIN_WAIT": "sleep"})
     job.wait_for("ready")

@@ -1,7 +1,7 @@
 """Calls that stay open, whether they began before or after we attached."""
 
 import pytest
-from harness import frames
+from harness import HAS_UPROBES, frames
 
 SECOND = 10**9
 STATES = {"spin": "running", "sleep": "sleeping", "disk": "disk_sleep"}
@@ -48,8 +48,9 @@ def test_stuck_after_we_attached(start_job, gputrace, manner):
     tracer.wait_for_line("cuMemcpyHtoDAsync_v2")
     thread = assert_stuck_in_the_copy(tracer.stop(), job)
     assert thread["state"] == STATES[manner]
-    assert not thread["call"]["age_is_lower_bound"]
-    assert thread["call"]["arguments"]["bytes"] == 12345
+    assert thread["call"]["age_is_lower_bound"] != HAS_UPROBES
+    if HAS_UPROBES:
+        assert thread["call"]["arguments"]["bytes"] == 12345
     assert any(
         str(name).startswith("standin::wait_until(") for name in frames(thread["native_stack"])
     )
@@ -62,7 +63,8 @@ def test_stuck_before_we_attached_in_a_stripped_library(start_job, gputrace, man
     tracer.wait_for_line("cuMemcpyHtoDAsync_v2")
     thread = assert_stuck_in_the_copy(tracer.stop(), job)
     assert thread["state"] == STATES[manner]
-    assert thread["call"]["age_is_lower_bound"] and thread["call"]["confirmed_by_probe"]
+    assert thread["call"]["age_is_lower_bound"]
+    assert thread["call"]["confirmed_by_probe"] == HAS_UPROBES
     assert thread["call"]["arguments"] is None
     # A frame without a symbol must not borrow the name of the export before it.
     driver = [frame for frame in thread["native_stack"] if frame["module"] == "libcuda.so.1"]
@@ -108,12 +110,13 @@ def test_a_stuck_call_that_returns_after_all(start_job, gputrace, before):
     assert report.stuck_threads(job.pid) == []
     (call,) = report.process(job.pid)["returned_calls"]
     # Perf uprobes time a function only from its second call.
-    untimed = before or not report.coverage("uprobe_multi")["available"]
+    untimed = before or not HAS_UPROBES or not report.coverage("uprobe_multi")["available"]
     assert (call["function"], call["duration_is_lower_bound"]) == ("cuMemcpyHtoDAsync_v2", untimed)
     assert call["duration_ns"] >= SECOND // 2
     assert (report.status, report.errors) == (0, [])
 
 
+@pytest.mark.uprobes
 def test_the_stack_is_whole_under_a_return_probe(start_job, gputrace):
     job = start_job("""
         comm = Comm(); mark("ready"); gate("go")
@@ -133,6 +136,7 @@ def test_the_stack_is_whole_under_a_return_probe(start_job, gputrace):
     assert order == sorted(order)
 
 
+@pytest.mark.uprobes
 def test_a_call_left_by_an_exception_or_a_jump_is_not_stuck(start_job, gputrace):
     leave = ["throw=ncclAllReduce", "longjmp=cuStreamSynchronize"]
     job = start_job(["init", "mark=ready", "gate=go", *leave, "hang"])
@@ -154,7 +158,8 @@ def test_a_job_that_is_nearly_always_in_one_sync_is_not_stuck(start_job, gputrac
         """)
     job.wait_for("ready")
     report = gputrace.watch(job, "--budget", budget, duration="3s", stuck_after="1s")
-    assert report.calls(job.pid)["cuStreamSynchronize"]["entered"] > 0
+    if HAS_UPROBES:
+        assert report.calls(job.pid)["cuStreamSynchronize"]["entered"] > 0
     assert report.stuck_threads(job.pid) == report.process(job.pid)["returned_calls"] == []
     assert (report.status, report.errors) == (0, [])
 
@@ -176,6 +181,6 @@ def test_any_function_of_nccl_is_a_call_to_be_stuck_in(start_job, gputrace, func
     report = tracer.stop()
     (thread,) = report.stuck_threads(job.pids[0])
     assert thread["call"]["function"] == function
-    assert thread["call"]["confirmed_by_probe"] == (function != "ncclCommRegister")
+    assert thread["call"]["confirmed_by_probe"] == (HAS_UPROBES and function != "ncclCommRegister")
     assert report.stuck_threads(job.pids[1]) == []
     assert report.status == 1

@@ -6,7 +6,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import library_folder, require_bpf
+from harness import HAS_UPROBES, library_folder, require_bpf
 
 FIVE_STEPS = ["init", "mark=ready", "gate=go", "steps=5"]
 FIVE_COUNTS = {"ncclAllReduce": 5, "cuLaunchKernelEx": 5, "cuStreamSynchronize": 5}
@@ -39,7 +39,7 @@ def test_a_container_has_other_pids_and_other_files_at_the_same_paths(
     job.open("go")
     tracer.wait_for_line("cuStreamSynchronize")
     report, pid = tracer.stop(), only_child(job.pid)
-    assert report.counts(pid) == {**FIVE_COUNTS, "cuLaunchKernel": 1}
+    assert report.counts(pid) == ({**FIVE_COUNTS, "cuLaunchKernel": 1} if HAS_UPROBES else {})
     assert report.process(pid)["communicators"][0]["size"] == 1
     (thread,) = report.stuck_threads(pid)
     assert thread["tid"] == pid
@@ -58,12 +58,13 @@ def test_libraries_that_were_upgraded_under_the_job(start_job, gputrace, tmp_pat
         if replaced:
             shutil.copy(library_folder(library, variant) / names[library], tmp_path)
     report = gputrace.follow(job)
-    assert report.counts(job.pid) == FIVE_COUNTS
+    assert report.counts(job.pid) == (FIVE_COUNTS if HAS_UPROBES else {})
     assert "2.28.9" in [library["version"] for library in report.process(job.pid)["libraries"]]
     assert job.wait() == [0]
 
 
 @pytest.mark.parametrize("nccl", ["static", "stripped", "opaque"])
+@pytest.mark.uprobes
 def test_other_builds_of_nccl(start_job, gputrace, nccl):
     script = """
         comm = Comm(); mark("ready"); gate("go")
@@ -75,6 +76,7 @@ def test_other_builds_of_nccl(start_job, gputrace, nccl):
     assert [report.counts(pid) for pid in job.pids] == [FIVE_COUNTS] * 2
 
 
+@pytest.mark.uprobes
 def test_a_library_that_is_loaded_later(start_job, gputrace):
     job = start_job("""
         sync(); mark("ready"); gate("load")
@@ -91,6 +93,7 @@ def test_a_library_that_is_loaded_later(start_job, gputrace):
     assert FIVE_COUNTS.items() <= tracer.finish().counts(job.pid).items()
 
 
+@pytest.mark.uprobes
 def test_a_rank_that_is_forked_later(start_job, gputrace):
     job = start_job("""
         import os
@@ -113,6 +116,7 @@ def test_a_rank_that_is_forked_later(start_job, gputrace):
     assert [process["pid"] for process in report.processes if process["calls"]] == [child]
 
 
+@pytest.mark.uprobes
 def test_a_launchers_pid_includes_its_descendants(start_job, gputrace):
     job = start_job(FIVE_STEPS, prefix=["sh", "-c", '("$@"; true); true', "launcher"])
     job.wait_for("ready")
@@ -120,6 +124,7 @@ def test_a_launchers_pid_includes_its_descendants(start_job, gputrace):
     assert gputrace.follow(job).counts(rank) == FIVE_COUNTS
 
 
+@pytest.mark.uprobes
 def test_with_no_pid_every_gpu_process_is_traced(start_job, gputrace):
     require_bpf()
     two_jobs = 'for id in a b; do STANDIN_JOB=$id TORCHELASTIC_RUN_ID=$id "$@" & done; wait'

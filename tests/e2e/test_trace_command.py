@@ -66,6 +66,7 @@ def test_a_signal_ends_the_trace_with_one_line_of_json_and_a_private_file(
     assert stat.S_IMODE(os.stat(saved).st_mode) == 0o600
 
 
+@pytest.mark.uprobes
 def test_the_text_has_the_verdict_then_stuck_calls_then_latencies(start_job, gputrace):
     job = start_job(["init", "mark=ready", "gate=go", "steps=9", "kernel=999999", "sync"])
     job.wait_for("ready")
@@ -78,6 +79,7 @@ def test_the_text_has_the_verdict_then_stuck_calls_then_latencies(start_job, gpu
     assert report.status == 1
 
 
+@pytest.mark.uprobes
 def test_a_pipeline_goes_on_before_a_slow_detach(start_job, gputrace, tmp_path):
     job = start_job(["init", "mark=ready", "hang"])
     job.wait_for("ready")

@@ -10,7 +10,7 @@ import stat
 import subprocess
 from pathlib import Path
 
-from harness import ROOT
+from harness import HAS_UPROBES, ROOT
 from harness.agent import TOKEN, Agent, HookLog, get, poll
 
 QUICK = ["--stuck-after", "1s"]
@@ -70,7 +70,7 @@ def test_a_stall_is_saved_announced_and_cleared(gputrace, start_job, host):
     assert agent.metric("job_working", job_id=job.id) == [0]
     assert agent.metric("findings", kind="rank_absent", severity="error") == [1]
     assert agent.metric("oldest_open_call_age_seconds")[0] >= 1
-    assert agent.metric("feature_available", feature="uprobes") == [1]
+    assert agent.metric("feature_available", feature="uprobes") == [HAS_UPROBES]
     (told,) = hook.wait_for(1)
     assert told == {
         "INCIDENT_KIND": "stall",
@@ -90,7 +90,8 @@ def test_a_stall_is_saved_announced_and_cleared(gputrace, start_job, host):
     assert saved.stat().st_mode & stat.S_ISVTX
     assert len(agent.events("incident")) == 1
     assert list(agent.incidents()) == [saved.name]
-    poll(lambda: sum(agent.metric("call_duration_seconds_count")), "a sampled call")
+    if HAS_UPROBES:
+        poll(lambda: sum(agent.metric("call_duration_seconds_count")), "a sampled call")
     text = get(f"{agent.url}/metrics")[1]
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
     assert not re.search(r'[{,](job|instance)="', text)

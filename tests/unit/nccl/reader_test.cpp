@@ -191,7 +191,7 @@ TEST_F(Communicators, SearchIsBoundedAndTouchesOnlyResidentPrivateMemory) {
                                     .writable = true}};
   const Scan scan = scan_memory(getpid(), mappings, build.layout).value();
   EXPECT_THAT(scan.found, ElementsAre(address_of(region) + kBytes / 2));
-  EXPECT_EQ(scan.bytes, 2 * 4096);
+  EXPECT_EQ(scan.bytes, 2 * getpagesize());
   EXPECT_FALSE(scan_memory(getpid(), mappings, build.layout, {.bytes = 4096}).value().complete);
   mappings[0].path = "/dev/nvidia-uvm";
   EXPECT_EQ(scan_memory(getpid(), mappings, build.layout).value().bytes, 0);
