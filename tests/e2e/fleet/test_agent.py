@@ -96,7 +96,8 @@ def test_a_stall_is_saved_announced_and_cleared(gputrace, start_job, host):
     subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
     assert not re.search(r'[{,](job|instance)="', text)
     deployed = [ROOT / "deploy/prometheus/alerts.yml", ROOT / "deploy/grafana/dashboard.json"]
-    for name in re.findall(r"gputrace_\w+", "".join(path.read_text() for path in deployed)):
+    # Only a host with RDMA ports has their metrics.
+    for name in re.findall(r"gputrace_(?!rdma_)\w+", "".join(map(Path.read_text, deployed))):
         assert f"# TYPE {name.removesuffix('_bucket')} " in text
     assert agent.stop() == 0
 
