@@ -1,7 +1,4 @@
-"""Trains one model for ever, and logs when each step ends. Usage: workload.py MODEL FOLDER
-
-It runs under torch.profiler while FOLDER/profile exists, and its last rank hangs at FOLDER/hang.
-"""
+"""Trains one model. Its last rank hangs at FOLDER/hang. Usage: workload.py MODEL FOLDER"""
 
 from __future__ import annotations
 
@@ -18,7 +15,8 @@ torch: Any = importlib.import_module("torch")  # not installed where the type ch
 RANK, RANKS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 
-def make_step(name: str) -> Callable[[], None]:
+def warmed_up_step(name: str) -> Callable[[], None]:
+    gc.disable()  # one collection takes longer than all that is being measured
     if name == "mlp":  # so small that launching its kernels takes longer than running them
         layers = [part for _ in range(24) for part in (torch.nn.Linear(128, 128), torch.nn.ReLU())]
         model, batch = torch.nn.Sequential(*layers).cuda(), torch.randn(32, 128)
@@ -38,29 +36,18 @@ def make_step(name: str) -> Callable[[], None]:
         optimizer.step()
         loss.item()
 
+    for _ in range(5):
+        step()
     return step
 
 
 def main() -> None:
-    gc.disable()  # one collection takes longer than all that is being measured
-    step, folder = make_step(sys.argv[1]), Path(sys.argv[2])
-    for _ in range(5):
-        step()
+    step, folder = warmed_up_step(sys.argv[1]), Path(sys.argv[2])
     (folder / f"ready.{RANK}").touch()
-    with open(folder / f"steps.{RANK}", "w", buffering=1) as log:
-
-        def train_while(profiling: bool) -> None:
-            while (folder / "profile").exists() == profiling:
-                if RANK == RANKS - 1 and (folder / "hang").exists():
-                    time.sleep(600)
-                step()
-                print(time.monotonic(), file=log)
-
-        while True:
-            train_while(profiling=False)
-            with torch.profiler.profile():
-                (folder / f"profiling.{RANK}").touch()
-                train_while(profiling=True)
+    while True:
+        if RANK == RANKS - 1 and (folder / "hang").exists():
+            time.sleep(600)
+        step()
 
 
 if __name__ == "__main__":

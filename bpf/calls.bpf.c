@@ -2,6 +2,7 @@
 
 #include "gputrace/calls.h"
 #include "gputrace/statuses.h"
+#include "launch_log.h"
 #include "task_helpers.h"
 
 char LICENSE[] SEC("license") = "GPL";
@@ -65,12 +66,6 @@ static __always_inline int is_query(const struct hit* hit) {
 
 static __always_inline void lose(enum gt_loss loss) {
   __sync_fetch_and_add(&losses[loss], 1);
-}
-
-// Keeps the compiler from proving a bound that the verifier then cannot see.
-static __always_inline __u64 opaque(__u64 value) {
-  asm volatile("" : "+r"(value));
-  return value;
 }
 
 static __always_inline struct gt_gate* gate_of(const struct hit* hit, __u16 function) {
@@ -207,6 +202,12 @@ static __always_inline void drop_dead_frames(struct gt_thread_calls* thread, __u
   }
 }
 
+static __always_inline struct launcher launcher_of(const struct hit* hit) {
+  struct gt_thread_calls* thread = hit->thread;
+  return (struct launcher){hit->cookie.parts.slot, thread->tid,   hit->now,
+                           &hit->process->log,     &thread->site, thread->python_frame};
+}
+
 static __always_inline void on_entry(const struct hit* hit, const struct gt_registers* registers) {
   const __u16 function = hit->cookie.parts.function;
   const struct gt_gate* gate = gate_of(hit, function);
@@ -241,14 +242,19 @@ static __always_inline void on_entry(const struct hit* hit, const struct gt_regi
     __sync_fetch_and_add(&counters->entered, 1);
     counters->last_entry_ns = hit->now;
   }
-  if (!(frame->flags & GT_REPORT_ENTRY)) return;
-  struct gt_call_event* event = begin_event(hit, GT_EVENT_ENTRY);
-  if (!event) return;
-  event->frame = *frame;
-  event->has_value =
-      read_launch_counter(&hit->process->counters[opaque(gate->copy) % GT_MAX_COPIES],
-                          argument(frame, gate->communicator_argument), &event->value);
-  submit_quietly(event);
+  struct gt_call_event* event =
+      frame->flags & GT_REPORT_ENTRY ? begin_event(hit, GT_EVENT_ENTRY) : 0;
+  if (event) {
+    event->frame = *frame;
+    event->has_value =
+        read_launch_counter(&hit->process->counters[opaque(gate->copy) % GT_MAX_COPIES],
+                            argument(frame, gate->communicator_argument), &event->value);
+    submit_quietly(event);
+  }
+  if (gate->work == GT_NO_WORK || gate->work == GT_LOOKUP) return;
+  const struct launcher launcher = launcher_of(hit);
+  note_launch(&launcher, gate->work, frame->arguments, registers);
+  thread->credit_ns -= GT_LAUNCH_COST_NS;
 }
 
 // Without branches, each of which would double the verifier's work.
@@ -303,6 +309,10 @@ static __always_inline void finish_call(const struct hit* hit, const struct gt_f
       }
       __sync_fetch_and_add(&counters->bytes, bytes);
     }
+  }
+  if (gate->work == GT_LOOKUP && result == 0) {
+    const struct launcher launcher = launcher_of(hit);
+    note_lookup(&launcher, frame->arguments);
   }
   int report = (frame->flags & GT_REPORT_RETURN) || duration >= slow_call_ns;
   if (failed) report |= count_error(hit, frame->function, result) || (frame->flags & GT_IS_NCCL);

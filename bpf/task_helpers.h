@@ -63,3 +63,9 @@ static __always_inline void read_user_state(struct task_struct* task, struct gt_
     instance = BPF_CORE_READ(instance, next);
   }
 }
+
+// Keeps the compiler from proving a bound that the verifier then cannot see.
+static __always_inline __u64 opaque(__u64 value) {
+  asm volatile("" : "+r"(value));
+  return value;
+}

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "arch/kernel_abi.h"
+#include "gputrace/launches.h"
 
 #define GT_MAX_PROCESSES 256
 #define GT_MAX_FUNCTIONS 1024
@@ -11,6 +11,9 @@
 
 // What a hit costs depends on how the kernel runs the displaced instruction.
 enum gt_trap { GT_TRAP_EMULATED, GT_TRAP_STEPPED, GT_TRAP_RETURN_PROBE, GT_TRAP_KINDS = 4 };
+
+// What noting a launch adds to its trap, with a deep Python stack.
+#define GT_LAUNCH_COST_NS 800
 
 // Each link belongs to one process, so the attach cookie tells a hit all that it needs.
 union gt_cookie {
@@ -50,6 +53,7 @@ struct gt_gate {
   __u8 communicator_argument;
   __u8 output_argument;
   __u8 copy;  // of its library, in this process
+  __u8 work;  // a gt_work
 };
 
 // A LaunchCounter; no words for none.
@@ -69,6 +73,7 @@ struct gt_process {
   __u32 calls_overspent;
   __u32 queries_overspent;
   struct gt_gate gates[GT_MAX_FUNCTIONS];
+  struct gt_launch_log log;
 };
 
 // Latencies: one bucket below 2^7 ns, then eight for each power of two up to 2^44 ns, five hours.
@@ -144,6 +149,9 @@ struct gt_thread_calls {
   __u64 stray_return_sp;
   struct gt_frame frames[GT_FRAMES];
   __u64 last_entry_ns[GT_ENTRY_TIMES];  // by function, modulo the size
+  // Room to work in.
+  struct gt_launch_site site;
+  __u8 python_frame[GT_PYTHON_FRAME_BYTES];
 };
 
 enum gt_event_kind { GT_EVENT_ENTRY, GT_EVENT_RETURN, GT_EVENT_FIRST_ENTRY, GT_EVENT_OVER_BUDGET };

@@ -66,8 +66,9 @@ Result<> Inspector::look(const InspectionRequest& request, int tid, Inspection& 
     sampler_.forget_interpreter();
   }
   if (request.threads) {
-    inspection.threads = sampler_.sample({*space_, profile_->found.libraries, tools_->program.get(),
-                                          request.probes.get(), request.last_progress});
+    inspection.threads =
+        sampler_.sample({*space_, profile_->found.libraries, tools_->program.get(),
+                         request.probes.get(), request.last_progress, request.finished});
     inspection.frozen = host::is_frozen(pid_);
   }
   for (const target::Sense::Read& read : request.reads) {

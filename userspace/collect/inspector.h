@@ -30,6 +30,7 @@ struct InspectionRequest {
   std::vector<target::Sense::Read> reads;
   std::optional<Nanos> last_progress;
   std::shared_ptr<const probes::ProcessProbes> probes;
+  FinishedWork finished;
 };
 
 struct Inspection {

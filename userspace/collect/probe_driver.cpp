@@ -59,6 +59,7 @@ void ProbeDriver::attach(std::shared_ptr<const Profile> profile) {
       return;
     }
     probes_ = std::move(*created);
+    follow_python(python_);
     first_attached_ = first_attached_.value_or(monotonic_now());
   }
   std::vector<probes::TracedLibrary> libraries;
@@ -124,6 +125,11 @@ std::optional<std::string_view> ProbeDriver::polled_by(const gt_thread_calls& th
   if (!queries_since_) return std::nullopt;
   return probes::polled_query(thread.pending, *queries_since_,
                               probes_->queries_detached_at().value_or(monotonic_now()));
+}
+
+void ProbeDriver::follow_python(const gt_python& python) {
+  python_ = python;
+  if (probes_) program_->process(probes_->slot()).log.python = python;
 }
 
 void ProbeDriver::retire() {

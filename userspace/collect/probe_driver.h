@@ -35,6 +35,8 @@ class ProbeDriver {
   // For as long as the process makes no progress. See probes/queries.h.
   void attach_queries();
   void on_activity(Nanos time);
+  // So that each launch is noted with its line.
+  void follow_python(const gt_python& python);
   // Detaches, and keeps the counts. attach() can begin anew.
   void retire();
 
@@ -79,6 +81,7 @@ class ProbeDriver {
   Nanos window_opened_at_ = 0;
   Nanos clearing_due_ = 0;
   std::optional<Nanos> queries_since_;
+  gt_python python_{};
   probes::CallSummary earlier_;
 };
 

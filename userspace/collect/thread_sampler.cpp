@@ -80,6 +80,16 @@ ThreadsSample ThreadSampler::sample(const Inputs& inputs) {
   compare_places(sample);
   const stacks::python::Layout* layout = sample.python ? &(**python_)->layout() : nullptr;
   waits_.describe({inputs.space.memory(), capture_, python, layout}, sample.threads);
+  if (layout != nullptr)
+    sample.python_for_probes = describe_for_probes(*layout, python, sample.threads, pid_);
+  if (inputs.probes != nullptr) {
+    // Another thread may go on launching beside one that is stuck.
+    const bool is_stuck =
+        std::ranges::any_of(sample.calls, [](const auto& open) { return open.second.call.stuck; });
+    sample.launches =
+        launches_.read({inputs.space, *inputs.program, *inputs.probes, layout, inputs.finished},
+                       is_stuck ? 0 : activity_period_);
+  }
   return sample;
 }
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "collect/launch_reader.h"
 #include "collect/open_calls.h"
 #include "stacks/python/reader.h"
 #include "stacks/waits/finder.h"
@@ -24,6 +25,8 @@ struct ThreadsSample {
   std::optional<Library> python;
   std::optional<std::string> python_problem;
   std::optional<std::string> sampling_problem;
+  gt_python python_for_probes{};
+  std::optional<Launches> launches;
 };
 
 // Samples one process again and again, and compares. A sample may block.
@@ -35,6 +38,7 @@ class ThreadSampler {
     const probes::CallProgram* program;  // both null without probes
     const probes::ProcessProbes* probes;
     std::optional<Nanos> last_progress;
+    const FinishedWork& finished;
   };
 
   ThreadSampler(int pid, std::shared_ptr<stacks::ThreadLister> lister, Nanos stuck_after);
@@ -66,6 +70,7 @@ class ThreadSampler {
   Nanos activity_period_;
   OpenCalls open_calls_;
   stacks::WaitFinder waits_;
+  LaunchReader launches_;
   stacks::Capture capture_;
   std::optional<Result<std::optional<stacks::PythonReader>>> python_;
   std::optional<Activity> older_;

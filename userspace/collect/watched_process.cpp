@@ -88,7 +88,8 @@ void WatchedProcess::inspect(bool counters, bool threads) {
       .named_by_user = named_by_user_,
       .reads = counters ? senses_.next_reads(threads) : std::vector<target::Sense::Read>(),
       .last_progress = history_.last_progress(),
-      .probes = probes_.probes()};
+      .probes = probes_.probes(),
+      .finished = threads ? finished_ : FinishedWork()};
   context_.inspections.submit([weak = weak_from_this(), inspector = inspector_, request] {
     return [weak, inspector, inspection = inspector->inspect(request)]() mutable {
       const auto self = weak.lock();
@@ -134,6 +135,8 @@ void WatchedProcess::apply(Inspection inspection) {
     constant_.environment = identity->environment;
   }
   if (inspection.profile) {
+    // Its first launches need to know where its Python frames are.
+    if (profile_ && !profile_->found.any() && inspection.profile->found.any()) sampled_at_ = 0;
     profile_ = std::move(inspection.profile);
     constant_.name = profile_->stat.name;
     if (profile_->found.any()) constant_.libraries = profile_->libraries;
@@ -154,6 +157,7 @@ void WatchedProcess::apply(Inspection inspection) {
   if (inspection.threads) {
     sample_ = std::move(inspection.threads);
     frozen_ = inspection.frozen;
+    probes_.follow_python(sample_->python_for_probes);
     evidence_.has_driver_threads |= maps_gpu_library_ && sample_->has_driver_threads;
     evidence_.seen_calling |= !sample_->calls.empty();
     for (const Thread& thread : sample_->threads) {
@@ -206,6 +210,7 @@ void WatchedProcess::on_event(const gt_call_event& event) {
   const CallEvent call = probes::to_call_event(*context_.tools->program, event, pid());
   last_hit_ = std::max(last_hit_, call.entered_ns);
   if (call.returned_ns) calls_.on_return(call);
+  finished_.on_call(call);
   if (call.created != 0) read_at_ = 0;  // read the new communicator before it can be destroyed
   if (call.function != nullptr) history_.on_call(call);
   steps_.on_call(call, event.frame.epoch + event.lost_before);
@@ -287,6 +292,7 @@ Process WatchedProcess::describe(const std::map<probes::Slot, probes::ProcessCou
     process.threads = sample_->threads;
     process.recent_ns = sample_->recent_ns;
     process.io_bytes = sample_->io_bytes;
+    process.launches = sample_->launches;
     if (all_live_threads_are(process.threads, ThreadState::stopped))
       process.state = ProcessState::stopped;
     if (frozen_ || all_live_threads_are(process.threads, ThreadState::frozen)) {

@@ -116,6 +116,7 @@ class WatchedProcess : public std::enable_shared_from_this<WatchedProcess> {
   CallLog calls_;
   std::set<int> calling_threads_;
   Nanos last_hit_ = 0;
+  FinishedWork finished_;
   nccl::History history_;
   MemorySenses senses_{history_};
   steps::Watch steps_;

@@ -12,8 +12,8 @@ namespace {
 
 using Kind = CallKind;
 
-// No getters: PyTorch calls some of them thousands of times a step. No cuEventQuery either, which
-// watchdogs poll. ncclBcast is left out because it calls ncclBroadcast.
+// No getters but those that name a kernel: PyTorch calls some thousands of times a step. No
+// cuEventQuery either, which watchdogs poll. ncclBcast is left out because it calls ncclBroadcast.
 constexpr auto kFunctions = std::to_array<Function>({
     {"cuCtxSynchronize", Kind::sync, ""},
     {"cuStreamSynchronize", Kind::sync, "s"},
@@ -63,6 +63,8 @@ constexpr auto kFunctions = std::to_array<Function>({
     {"cuLibraryLoadData", Kind::module, "________"},
     {"cuLibraryLoadFromFile", Kind::module, "________"},
     {"cuLibraryUnload", Kind::module, "_"},
+    {"cuModuleGetFunction", Kind::module, "___"},
+    {"cuLibraryGetKernel", Kind::module, "___"},
 
     {"cuLaunchKernel", Kind::launch, "________s"},
     {"cuLaunchKernelEx", Kind::launch, "____"},

@@ -39,6 +39,10 @@ enum class CallKind {
   other,
 };
 
+constexpr bool launches_work(CallKind kind) {
+  return kind == CallKind::launch || kind == CallKind::graph_launch;
+}
+
 // One row of the table of traced functions.
 struct Function {
   std::string_view name;  // without _v2, _ptsz or _ptds

@@ -8,6 +8,7 @@
 
 #include "model/calls.h"
 #include "model/communicator.h"
+#include "model/launch.h"
 #include "model/process_group.h"
 #include "model/remains.h"
 #include "model/steps.h"
@@ -122,6 +123,7 @@ struct Process {
   std::optional<Remains> remains;
   std::optional<Steps> steps;             // null unless it is a rank that was watched
   std::optional<QueuePairs> queue_pairs;  // read only once it stands still, or a port fails
+  std::optional<Launches> launches;       // only once it has stopped launching
 
   static void fields(auto& self, auto&& visit) {
     GPUTRACE_FIELD(pid);
@@ -160,6 +162,7 @@ struct Process {
     GPUTRACE_FIELD(remains);
     GPUTRACE_FIELD(steps);
     GPUTRACE_FIELD(queue_pairs);
+    GPUTRACE_FIELD(launches);
   }
 };
 

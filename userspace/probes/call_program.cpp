@@ -45,6 +45,13 @@ void erase_slot(const bpf_map* map, Slot slot) {
   });
 }
 
+template <typename Value>
+std::optional<Value> look_up(const bpf_map* map, const gt_process_key& key) {
+  Value value{};
+  if (bpf_map_lookup_elem(bpf_map__fd(map), &key, &value) != 0) return std::nullopt;
+  return value;
+}
+
 void add_shard(gt_stats& sum, const gt_stats& shard) {
   sum.entered += shard.entered;
   sum.returned += shard.returned;
@@ -167,6 +174,10 @@ void CallProgram::release_slot(Slot slot) {
     erase_slot<gt_stats_key, gt_stats>(skeleton_->maps.stats, slot);
     erase_slot<gt_error_key, std::uint64_t>(skeleton_->maps.errors, slot);
   }
+  if (processes_[slot].log.launched + processes_[slot].log.looked_up > 0) {
+    erase_slot<gt_process_key, gt_launch_site>(skeleton_->maps.launch_sites, slot);
+    erase_slot<gt_process_key, gt_kernel>(skeleton_->maps.kernels, slot);
+  }
   processes_[slot] = {};
   const std::lock_guard lock(mutex_);
   slots_.reset(slot);
@@ -213,6 +224,14 @@ std::map<Slot, ProcessCounters> CallProgram::read_counters(std::optional<Slot> o
     if (only.value_or(key.slot) == key.slot) all[key.slot][key.function].errors[key.code] = count;
   });
   return all;
+}
+
+std::optional<gt_launch_site> CallProgram::launch_site(Slot slot, std::uint64_t hash) const {
+  return look_up<gt_launch_site>(skeleton_->maps.launch_sites, {slot, hash});
+}
+
+std::optional<gt_kernel> CallProgram::kernel(Slot slot, std::uint64_t handle) const {
+  return look_up<gt_kernel>(skeleton_->maps.kernels, {slot, handle});
 }
 
 std::vector<gt_thread_calls> CallProgram::read_threads(std::span<const int> pids) const {

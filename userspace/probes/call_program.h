@@ -86,6 +86,9 @@ class CallProgram {
   std::map<Slot, ProcessCounters> read_counters(std::optional<Slot> only = std::nullopt) const;
   // The threads of these processes that have made a call, and perhaps those of others.
   std::vector<gt_thread_calls> read_threads(std::span<const int> pids) const;
+  // What a process's log refers to. Null once it has been evicted.
+  std::optional<gt_launch_site> launch_site(Slot slot, std::uint64_t hash) const;
+  std::optional<gt_kernel> kernel(Slot slot, std::uint64_t handle) const;
   ebpf::Ring& events() { return *events_; }
 
  private:

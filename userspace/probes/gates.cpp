@@ -37,6 +37,18 @@ std::uint8_t reporting_flags(CallKind kind) {
   }
 }
 
+gt_work work_of(const Function* row) {
+  if (row == nullptr) return GT_NO_WORK;
+  if (row->name == "cuModuleGetFunction" || row->name == "cuLibraryGetKernel") return GT_LOOKUP;
+  if (row->name == "cuLaunchKernelEx") return GT_CONFIGURED_KERNEL;
+  if (row->kind == CallKind::launch) return GT_KERNEL;
+  return row->kind == CallKind::graph_launch ? GT_GRAPH : GT_NO_WORK;
+}
+
+bool is_launch(const gt_gate& gate) {
+  return gate.work != GT_NO_WORK && gate.work != GT_LOOKUP;
+}
+
 }  // namespace
 
 void Gates::declare(FunctionId id, const PlannedFunction& function, Api api, int copy,
@@ -58,7 +70,8 @@ void Gates::declare(FunctionId id, const PlannedFunction& function, Api api, int
       .datatype_argument = datatype,
       .communicator_argument = argument_index(row, 'c'),
       .output_argument = argument_index(row, 'C'),
-      .copy = static_cast<std::uint8_t>(copy)};
+      .copy = static_cast<std::uint8_t>(copy),
+      .work = static_cast<std::uint8_t>(work_of(row))};
   if (records_.emplace(id, Record{entry, exit}).second && shapes_history(program_.function(id))) {
     ++history_gates_closed_;
   }
@@ -122,8 +135,24 @@ std::optional<ProbeCoverage> Gates::watched(FunctionId id) const {
                        .entries_since = record.entries_since,
                        .share = share(record.timed_before, record.timed_since),
                        .entry_share = share(record.entries_before, record.entries_since),
-                       .entry_cost = program_.trap_cost(record.entry_trap),
+                       .entry_cost = program_.trap_cost(record.entry_trap) + cost_of_noting(id),
                        .exit_cost = program_.trap_cost(record.exit_trap)};
+}
+
+Nanos Gates::cost_of_noting(FunctionId id) const {
+  return is_launch(gate(id)) ? GT_LAUNCH_COST_NS : 0;
+}
+
+std::optional<Nanos> Gates::launches_seen_since() const {
+  if (misses_launches_) return std::nullopt;
+  const std::lock_guard lock(mutex_);
+  std::optional<Nanos> since;
+  for (const auto& [id, record] : records_) {
+    if (!is_launch(gate(id))) continue;
+    if (!record.entries_since) return std::nullopt;
+    since = std::max(since, record.entries_since);
+  }
+  return since;
 }
 
 Nanos Gates::last_gap() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <optional>
@@ -34,6 +35,11 @@ class Gates {
   std::optional<ProbeCoverage> watched(FunctionId id) const;
   // The last moment at which a call that shapes the history of collectives may have been missed.
   Nanos last_gap() const;
+  // Every launch since then is in the log. Null while any kind of launch is detached.
+  std::optional<Nanos> launches_seen_since() const;
+  void note_unprobed_launches() { misses_launches_ = true; }
+  // What an entry costs beyond its trap.
+  Nanos cost_of_noting(FunctionId id) const;
 
  private:
   struct Record {
@@ -54,6 +60,7 @@ class Gates {
   std::map<FunctionId, Record> records_;
   int history_gates_closed_ = 0;
   Nanos last_gap_ = 0;
+  std::atomic<bool> misses_launches_ = false;
 };
 
 }  // namespace gputrace::probes

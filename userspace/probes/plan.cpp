@@ -76,6 +76,8 @@ Plan::Plan(const binary::ElfFile& file, Api api, const Globs& globs, std::size_t
   // By address, since one probe covers all the aliases of a function.
   std::map<std::uint64_t, std::pair<std::string, std::uint64_t>> found;
   file.for_each_symbol([&](const binary::Symbol& symbol) {
+    misses_launches_ |= !globs.drop.empty() && symbol.name.starts_with("cu") &&
+                        launches_work(kind_of(symbol.name)) && matches_any(globs.drop, symbol.name);
     if (found.size() == most_functions || !is_wanted(symbol, api, globs)) return;
     const std::string_view name = exported_name(symbol.name);
     auto& [best, size] = found[symbol.address];

@@ -38,6 +38,8 @@ class Plan {
   const std::vector<PlannedFunction>& functions() const { return functions_; }
   // cuEventQuery and cuStreamQuery, which are probed only in a process that has stopped.
   const std::vector<PlannedFunction>& queries() const { return queries_; }
+  // The user has dropped a function that launches.
+  bool misses_launches() const { return misses_launches_; }
   bool has_match(const std::string& glob) const;
   // The function that runs at this address of the file: a probed one, or any other that NCCL
   // exports. Null if none, or if several share the code.
@@ -45,6 +47,7 @@ class Plan {
 
  private:
   Api api_;
+  bool misses_launches_ = false;
   std::vector<PlannedFunction> functions_;
   std::vector<PlannedFunction> queries_;
   std::vector<PlannedFunction> unprobed_;

@@ -15,7 +15,7 @@ constexpr Nanos kSampledFor = 5 * kMinute;
 // A return probe is the cheaper kind, but an exception or a cancellation cannot pass through it. So
 // even --uretprobes puts none on a call that waits.
 bool is_hot_and_brief(const PlannedFunction& function) {
-  return function.kind() == CallKind::launch || function.kind() == CallKind::graph_launch;
+  return launches_work(function.kind());
 }
 
 }  // namespace
@@ -56,6 +56,7 @@ Result<> ProcessProbes::attach(const TracedLibrary& library) {
   if (copy == GT_MAX_COPIES)
     return fail("it has loaded too many copies of {}", library.module.path);
   libraries_.push_back(library);
+  if (library.plan->misses_launches()) gates_.note_unprobed_launches();
   if (library.launch_counter) set_launch_counter(copy, *library.launch_counter);
   std::size_t left_out = 0;
   for (const PlannedFunction& function : library.plan->functions()) {
@@ -181,8 +182,9 @@ std::vector<std::size_t> ProcessProbes::too_expensive() {
   Nanos explained = 0;
   for (std::size_t index = 0; index < probes_.size(); ++index) {
     const Probe& probe = probes_[index];
-    const auto cost =
-        static_cast<Nanos>(hits(probe) - probe.hits_before) * program_->trap_cost(probe.trap);
+    const Nanos noting = probe.part == ProbeKind::entry ? gates_.cost_of_noting(probe.id) : 0;
+    const auto cost = static_cast<Nanos>(hits(probe) - probe.hits_before) *
+                      (program_->trap_cost(probe.trap) + noting);
     explained += cost;
     const bool is_nccl = libraries_[probe.library].plan->api() == Api::nccl;
     if (!probe.sampled_since && !probe.deferred)

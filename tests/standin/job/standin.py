@@ -192,8 +192,13 @@ def sync_device():
     cuda("cuCtxSynchronize")
 
 
+@functools.lru_cache(maxsize=None)
+def _function(name):
+    return _create("cuModuleGetFunction", None, name)
+
+
 def _launch(name, parameter, stream):
-    function = _create("cuModuleGetFunction", None, name)
+    function = _function(name)
     parameters = (c_void_p * 1)(ctypes.addressof(parameter))
     cuda("cuLaunchKernel", function, 1, 1, 1, 1, 1, 1, 0, stream or c_void_p(), parameters, None)
 

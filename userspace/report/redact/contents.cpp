@@ -35,7 +35,7 @@ constexpr auto kFieldContents = std::to_array<FieldsOfContent>({
      "Transfer.operation Rdma.gpudirect RdmaConnection.direction RdmaCounter.name "
      "RdmaPort.link_layer RdmaPort.model RdmaPort.pci RdmaPort.physical_state"},
     {Content::code,
-     "Call.function Call.inner_function CallStats.function KernelEvent.module "
+     "Call.function Call.inner_function CallStats.function KernelEvent.module Launch.kernel "
      "NativeFrame.function PastCall.function Place.function Place.library_function "
      "PythonFrame.function Thread.polls"},
     {Content::secret, "GpuUser.group LoggedError.message"},

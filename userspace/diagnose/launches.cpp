@@ -1,0 +1,129 @@
+#include "diagnose/launches.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "base/units.h"
+#include "diagnose/stack_words.h"
+
+namespace gputrace::diagnose {
+namespace {
+
+// A first lookup this long before the wait began says nothing about it.
+constexpr Nanos kLookupIsRecent = kSecond;
+
+// "spin_kernel at train.py:12", or "a kernel of libcublas.so.13 at train.py:12".
+std::string describe_launch(const Launch& launch) {
+  const NativeFrame caller = launch.caller.value_or(NativeFrame());
+  const bool is_glue = caller.module.value_or("").starts_with("libffi");
+  const std::string what = launch.is_graph ? "a CUDA graph"
+                           : launch.kernel ? fmt::format("`{}`", short_function(*launch.kernel))
+                           : is_glue       ? "a kernel"
+                           : caller.module.value_or("").starts_with("__triton") ? "a Triton kernel"
+                           : caller.function
+                               ? fmt::format("a kernel of `{}`", short_function(*caller.function))
+                           : caller.module ? "a kernel of " + *caller.module
+                                           : "a kernel";
+  return what + place_of(launch.place);
+}
+
+// When the rank called the collective that has not finished. Null if it waits for none.
+std::optional<Nanos> collective_called(const Job& job, const Rank& rank, const Finding& finding) {
+  if (rank.pending != nullptr && rank.pending_group->backend == "nccl")
+    return rank.pending->time_ns;
+  if (!finding.position) return std::nullopt;
+  for (const analysis::Membership& membership : rank.memberships) {
+    const Communicator* communicator = job.member_of(membership).communicator;
+    if (communicator == nullptr || communicator->id != finding.communicator) continue;
+    const auto& history = communicator->operations;
+    const auto operation = std::ranges::find(history, finding.position, &Operation::position);
+    if (operation != history.end()) return operation->time_ns;
+  }
+  return std::nullopt;
+}
+
+// What a rank had launched, and no sync has waited for, when it called its collective or began to
+// wait.
+struct Ahead {
+  std::vector<const Launch*> listed;  // ends with the last; empty if that is not known
+  bool of_collective = false;
+  bool was_sampled = false;
+  const Launch* lookup = nullptr;  // of a new kernel, just before
+};
+
+Ahead launched_ahead(const Job& job, const Rank& rank, const Finding& finding) {
+  const auto& launches = rank.process->launches;
+  if (!launches || rank.shares_process || !rank.host->time_ns) return {};
+  const auto called = collective_called(job, rank, finding);
+  const Nanos began = called.value_or(*rank.host->time_ns - rank.waited_ns);
+  Ahead ahead{.of_collective = called.has_value()};
+  const Launch* next = nullptr;
+  for (const Launch& launch : launches->listed) {
+    if (!called || launch.time_ns < *called) ahead.listed.push_back(&launch);
+    if (called && launch.time_ns >= *called && next == nullptr) next = &launch;
+  }
+  if (!ahead.listed.empty() && next != nullptr && next->number != ahead.listed.back()->number + 1)
+    ahead.listed.clear();
+  ahead.was_sampled = ahead.listed.empty() && !(launches->since_ns && launches->since_ns < began);
+  const auto& lookup = launches->last_lookup;
+  if (ahead.was_sampled && lookup && began - lookup->time_ns < kLookupIsRecent)
+    ahead.lookup = &*lookup;
+  return ahead;
+}
+
+// To follow the name of the rank. Empty if nothing is known.
+std::string describe_ahead(const Ahead& ahead) {
+  if (ahead.lookup != nullptr)
+    return fmt::format("had just used {} for the first time", describe_launch(*ahead.lookup));
+  if (ahead.listed.empty()) return "";
+  const Launch& last = *ahead.listed.back();
+  std::string text = fmt::format("last launched {}{}", describe_launch(last),
+                                 ahead.of_collective ? " ahead of the collective" : "");
+  if (last.number == 1) return text;
+  text += fmt::format("; any of {} launches may be unfinished", last.number);
+  std::vector<std::string> novel;
+  for (const Launch* launch : ahead.listed) {
+    if (launch->is_new) novel.push_back(describe_launch(*launch));
+  }
+  // Where all are new, we have not seen a step.
+  if (novel.size() == 1)
+    return fmt::format("{}, of which only {} had not been seen before", text, novel[0]);
+  return fmt::format("{}, from {} on", text, describe_launch(*ahead.listed.front()));
+}
+
+}  // namespace
+
+void tell_of_launches(const Job& job, Finding& finding) {
+  const bool names_gpu = finding.kind == FindingKind::gpu_stalled;
+  if (!names_gpu && finding.kind != FindingKind::unexplained_stall) return;
+  const CulpritSet culprits(finding);
+  const Ranks ranks = ranks_where(job, [&](const Rank& rank) {
+    return names_gpu ? culprits.contains(rank) : rank.stuck && !rank.waits_on_cpu;
+  });
+  bool was_sampled = false;
+  bool in_collective = false;
+  std::vector<std::string> lines;
+  for (const auto& [text, alike] : group_by(ranks, [&](const Rank& rank) {
+         const Ahead ahead = launched_ahead(job, rank, finding);
+         was_sampled |= ahead.was_sampled;
+         in_collective |= ahead.of_collective;
+         return describe_ahead(ahead);
+       })) {
+    if (!text.empty()) lines.push_back(fmt::format("{} {}.", capitalised(name_of(alike)), text));
+  }
+  // Where a collective hangs and no GPU is known to be behind, the kernels ahead may all be over.
+  if (lines.size() == 1 && (names_gpu || !in_collective)) {
+    finding.summary += " " + lines.front();
+  } else {
+    append_some(finding.evidence, std::move(lines));
+  }
+  if (was_sampled) {
+    finding.advice.emplace_back(
+        "The last launch was not seen: it came before the probes, or while launches were only "
+        "sampled. A trace with `--budget off`, begun before the hang, names its kernel and line.");
+  }
+}
+
+}  // namespace gputrace::diagnose
