@@ -1,109 +1,133 @@
 #!/usr/bin/env python3
-"""Step time of real PyTorch jobs under each tracer. Needs a GPU. Usage: step_time.py [ROUNDS]
+"""What each tracer adds to the step of real PyTorch jobs. Needs a GPU.
 
-One job runs throughout, in stretches of equal length. A traced one begins as the tracer attaches,
-and is compared with the untraced ones before and after its round. Within a stretch the mean
-counts, since a median would hide the few steps that a window hits.
+A host's speed drifts by far more than a tracer costs. So two equal jobs take turns of a few
+milliseconds on the same cores and GPU, and only the ratio of their times is used. Each is traced
+for one block of a round, which cancels what sets them apart. The control traces neither.
 """
 
 from __future__ import annotations
 
+import argparse
+import bisect
+import contextlib
+import math
+import os
+import shutil
+import signal
 import statistics
-import sys
+import subprocess
+import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import NamedTuple
 
-from figures import median_with_interval, row
+from figures import mean_with_interval, row
 from jobs import Job
-from tracers import ROOT, Agent, Tracer, wait_until
-
-WORKLOADS = [("transformer", "transformer", 1), ("MLP", "mlp", 1), ("DDP, 3 ranks", "ddp", 3)]
-STRETCH_SECONDS = 10  # two windows of either tracer
+from tracers import DIES_WITH_US, ROOT, Agent, Tracer, wait_until
 
 
-class Stretch(NamedTuple):
-    mean: float
-    # The mean over the lower quartile. Windows raise it, and a host whose speed drifts does not.
-    unevenness: float
-    own_account: float = 0  # the tracer's: hits times their measured cost
+class Workload(NamedTuple):
+    steps_a_turn: int
+    ranks: int
 
 
-def watch_steps(job: Job, seconds: float = STRETCH_SECONDS) -> Stretch:
-    began = time.monotonic()
-    time.sleep(seconds)
-    lines = (job.folder / "steps.0").read_text().split("\n")[:-1]
-    ends = [end for end in map(float, lines) if end >= began]
-    steps = [later - earlier for earlier, later in zip(ends, ends[1:])]
-    return Stretch(statistics.mean(steps), statistics.mean(steps) / statistics.quantiles(steps)[0])
+WORKLOADS = {"mlp": Workload(2, 1), "transformer": Workload(1, 1), "ddp": Workload(1, 2)}
+SETTLE_SECONDS = 0.5  # from the attach, whose own cost is paid once
 
 
-def live(job: Job, seconds: float, *arguments: str) -> Stretch:
-    tracer = Tracer(job.folder / "live", "--pid", job.pids, *arguments)
-    steps = watch_steps(job, seconds)
+class Twins:
+    def __init__(self, model: str, stack: contextlib.ExitStack) -> None:
+        self.workload = WORKLOADS[model]
+        self.pipes = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        for side in 0, 1:
+            for rank in range(self.workload.ranks):
+                os.mkfifo(self.pipes / f"{side}.{rank}")
+        program = [ROOT / "bench/twin.py", model, str(self.workload.steps_a_turn), self.pipes]
+        self.jobs = [
+            stack.enter_context(Job(*program, side, ranks=self.workload.ranks)) for side in "01"
+        ]
+
+    def start(self) -> None:
+        for job in self.jobs:
+            job.wait_for("ready")
+        for rank in range(self.workload.ranks):
+            (self.pipes / f"0.{rank}").write_text(".")
+
+    def turns(self, side: int) -> list[tuple[float, float]]:
+        """When each began, and how long it took."""
+        lines = (self.jobs[side].folder / "turns.0").read_text().split("\n")[:-1]
+        return [(float(began), float(took)) for began, took in map(str.split, lines)]
+
+
+@contextlib.contextmanager
+def control(job: Job) -> Iterator[None]:
+    yield
+
+
+@contextlib.contextmanager
+def agent(job: Job) -> Iterator[None]:
+    with Agent(job.folder / "agent", "--pid", job.pids) as running:
+        yield
+        running.check_launches_seen()
+
+
+@contextlib.contextmanager
+def live(job: Job) -> Iterator[None]:
+    tracer = Tracer(job.folder / "live", "--pid", job.pids)
+    yield
     process = tracer.finish(interrupt=True)["hosts"][0]["processes"][0]
     if not any(call["count"] for call in process["calls"] if "Launch" in call["function"]):
         raise RuntimeError("the probes did not fire")
-    return steps._replace(own_account=process["overhead"])
+    if not process["steps"]["profile"]:
+        raise RuntimeError("no stack was sampled")
 
 
-def agent(job: Job) -> Stretch:
-    with Agent(job.folder / "agent", "--pid", job.pids) as running:
-        steps = watch_steps(job)
-        running.check_launches_seen()
-        return steps._replace(own_account=max(running.scrape(r"\w*overhead\w*")))
+@contextlib.contextmanager
+def py_spy(job: Job) -> Iterator[None]:
+    outputs = {rank.pid: job.folder / f"spy.{rank.pid}" for rank in job.ranks}
+    record = [*DIES_WITH_US, "py-spy", "record", "--rate", "100", "--format", "raw"]
+    spies = [
+        subprocess.Popen([*record, "--pid", str(pid), "-o", path], stdout=subprocess.DEVNULL)
+        for pid, path in outputs.items()
+    ]
+    yield
+    for spy in spies:
+        spy.send_signal(signal.SIGINT)
+        spy.wait()
+    if not all("twin.py" in path.read_text() for path in outputs.values()):
+        raise RuntimeError("py-spy saw no stack")
 
 
-def profiler(job: Job) -> Stretch:
+@contextlib.contextmanager
+def profiler(job: Job) -> Iterator[None]:
+    """It stays on, since CUPTI would leave its hooks in the process anyway."""
     job.open("profile")
     wait_until((job.folder / "profiling.0").exists, "the profiler")
-    time.sleep(0.5)
-    return watch_steps(job, 2)
+    yield
 
 
-def added(traced: list[float], untraced: list[float]) -> str:
-    around = map(statistics.mean, zip(untraced, untraced[1:]))
-    return median_with_interval([100 * (a / b - 1) for a, b in zip(traced, around)], "%")
+Way = Callable[[Job], contextlib.AbstractContextManager[None]]
+WAYS: dict[str, Way] = {"control": control, "agent": agent, "live": live, "py-spy": py_spy}
 
 
-def measure(title: str, job: Job, rounds: int) -> None:
-    tracers: dict[str, Callable[[], Stretch]] = {
-        "agent": lambda: agent(job),
-        "live, default budget": lambda: live(job, STRETCH_SECONDS),
-    }
-    stretches: dict[str, list[Stretch]] = {name: [] for name in tracers}
-    baselines = [watch_steps(job)]
-    for _ in range(rounds):
-        for name, tracer in tracers.items():
-            stretches[name].append(tracer())
-        baselines.append(watch_steps(job))
-        tracers = dict(reversed(tracers.items()))
-    means = [each.mean for each in baselines]
-    usual = statistics.median(means)
-    spread = 100 * statistics.stdev(means) / usual
-    row(title, "untraced", f"{usual * 1000:.2f} ms a step, standard deviation {spread:.2f}%")
-    for name, traced in stretches.items():
-        row(
-            title,
-            name,
-            added([each.mean for each in traced], means),
-            added([each.unevenness for each in traced], [each.unevenness for each in baselines]),
-            f"{100 * statistics.median(each.own_account for each in traced):.3f}%",
-        )
-    # The profiler comes last, since CUPTI leaves its hooks in the process.
-    every_symbol = live(job, 2, "--budget", "off", "--add", "cu*")
-    for name, steps in (("every symbol", every_symbol), ("torch.profiler", profiler(job))):
-        row(title, f"{name}, one run", f"{100 * (steps.mean / usual - 1):.0f}%")
+class Block(NamedTuple):
+    side: int
+    began: float
+    ended: float
 
 
-def main() -> None:
-    row("Job", "Tracer", "Added to a step [95%]", "In bursts", "Hits times cost")
-    for title, model, ranks in WORKLOADS:
-        with Job(ROOT / "bench/workload.py", model, ranks=ranks) as job:
-            job.wait_for("ready")
-            time.sleep(2)
-            measure(title, job, int(sys.argv[1]) if len(sys.argv) > 1 else 5)
+def run_block(way: Way, twins: Twins, side: int, seconds: float) -> Block:
+    with way(twins.jobs[side]):
+        time.sleep(SETTLE_SECONDS)
+        began = time.monotonic()
+        time.sleep(seconds)
+        return Block(side, began, time.monotonic())
 
 
-if __name__ == "__main__":
-    main()
+def log_ratio(turns: list[list[tuple[float, float]]], block: Block) -> float:
+    """Of the traced job's time to its twin's. Sums, since a median would hide the few slow steps."""
+    first, end = (bisect.bisect(turns[0], (moment,)) for moment in (block.began, block.ended))
+    sums = [sum(took for _, took in side[first : end - 1]) for side in turns]
+    return math.log(sums[block.side] / sums[1 - block.side])

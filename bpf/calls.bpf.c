@@ -10,6 +10,7 @@ char LICENSE[] SEC("license") = "GPL";
 // A thread earns one nanosecond of credit in every `credit_divisor`, up to `most_credit_ns`.
 const volatile __u64 credit_divisor;  // 0 for no budget
 const volatile __s64 most_credit_ns;
+const volatile __s64 window_credit_ns;  // the same, in a process that is sampled
 const volatile __u64 window_spacing;  // in multiples of the time that a thread's debt takes to pay
 const volatile __u64 slow_call_ns;
 const volatile __u64 wake_above_bytes;
@@ -58,6 +59,7 @@ struct hit {
   struct gt_process* process;
   struct gt_thread_calls* thread;
   __u64 now;
+  __u64 cost_ns;
 };
 
 static __always_inline int is_query(const struct hit* hit) {
@@ -108,22 +110,33 @@ static __always_inline void submit_quietly(struct gt_call_event* event) {
   bpf_ringbuf_submit(event, filling ? BPF_RB_FORCE_WAKEUP : BPF_RB_NO_WAKEUP);
 }
 
+// A trap costs a real job twice what it costs a tight loop, since each evicts the other's cache
+// lines. The longer the job has run since the last one, the more of the kernel's path is cold too.
+static __always_inline __u64 cost_of(const struct hit* hit, __u64 since_last_ns) {
+  const __u64 coldest_ns = 12000;
+  const __u64 cold_ns = since_last_ns / 16;
+  return 2 * trap_cost_ns[opaque(hit->cookie.parts.trap) % GT_TRAP_KINDS] +
+         (cold_ns < coldest_ns ? cold_ns : coldest_ns);
+}
+
 // A probe that returns early still pays for the trap, so all that we can do about an overspent
 // budget is to tell userspace, which detaches.
-static __always_inline void charge(const struct hit* hit) {
+static __always_inline void charge(struct hit* hit) {
   struct gt_thread_calls* thread = hit->thread;
   const __u64 elapsed = hit->now - thread->charged_ns;
   thread->charged_ns = hit->now;
+  hit->cost_ns = cost_of(hit, elapsed);
   if (!credit_divisor) return;
+  const __s64 most = hit->process->is_sampled ? window_credit_ns : most_credit_ns;
   __s64 credit = thread->credit_ns + (__s64)(elapsed / credit_divisor);
-  if (credit >= most_credit_ns) {
-    credit = most_credit_ns;
+  if (credit >= most) {
+    credit = most;
     thread->alarm_below_ns = 0;
   }
-  credit -= (__s64)trap_cost_ns[opaque(hit->cookie.parts.trap) % GT_TRAP_KINDS];
+  credit -= (__s64)hit->cost_ns;
   thread->credit_ns = credit;
   if (credit >= thread->alarm_below_ns) return;
-  const __u64 due = hit->now + (most_credit_ns - credit) * credit_divisor * window_spacing;
+  const __u64 due = hit->now + (window_credit_ns - credit) * credit_divisor * window_spacing;
   if (is_query(hit)) {
     if (due > hit->process->queries_due_ns) hit->process->queries_due_ns = due;
     hit->process->queries_overspent = 1;
@@ -131,7 +144,7 @@ static __always_inline void charge(const struct hit* hit) {
     if (due > hit->process->window_due_ns) hit->process->window_due_ns = due;
     hit->process->calls_overspent = 1;
   }
-  thread->alarm_below_ns = credit - (__s64)((__u64)most_credit_ns / 8);
+  thread->alarm_below_ns = credit - (__s64)((__u64)window_credit_ns / 4);
   struct gt_call_event* event = begin_event(hit, GT_EVENT_OVER_BUDGET);
   if (event) bpf_ringbuf_submit(event, BPF_RB_FORCE_WAKEUP);
 }
@@ -241,6 +254,7 @@ static __always_inline void on_entry(const struct hit* hit, const struct gt_regi
     }
     __sync_fetch_and_add(&counters->entered, 1);
     counters->last_entry_ns = hit->now;
+    counters->entries_charged_ns += hit->cost_ns;
   }
   struct gt_call_event* event =
       frame->flags & GT_REPORT_ENTRY ? begin_event(hit, GT_EVENT_ENTRY) : 0;
@@ -254,7 +268,9 @@ static __always_inline void on_entry(const struct hit* hit, const struct gt_regi
   if (gate->work == GT_NO_WORK || gate->work == GT_LOOKUP) return;
   const struct launcher launcher = launcher_of(hit);
   note_launch(&launcher, gate->work, frame->arguments, registers);
-  thread->credit_ns -= GT_LAUNCH_COST_NS;
+  const __u64 noting_ns = 800;  // with a deep Python stack
+  thread->credit_ns -= (__s64)noting_ns;
+  if (counters) counters->entries_charged_ns += noting_ns;
 }
 
 // Without branches, each of which would double the verifier's work.
@@ -301,6 +317,7 @@ static __always_inline void finish_call(const struct hit* hit, const struct gt_f
     } else {
       __sync_fetch_and_add(&counters->buckets[GT_BUCKETS - 1], 1);
     }
+    counters->returns_charged_ns += hit->cost_ns;
     if (duration > counters->max_ns) counters->max_ns = duration;
     if (gate->size_argument != GT_NO_ARGUMENT && !failed) {
       __u64 bytes = argument(frame, gate->size_argument);

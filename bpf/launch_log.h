@@ -80,17 +80,15 @@ static __always_inline __u64 copy_python_stack(const struct launcher* launcher) 
   return hash;
 }
 
-// Completes the site, of which the caller has set what is launched. Returns whether it is new.
-static __always_inline int note_site(const struct launcher* launcher, struct gt_launch* into) {
+// Completes the site, of which the caller has set what is launched.
+static __always_inline void note_site(const struct launcher* launcher, struct gt_launch* into) {
   struct gt_launch_site* site = launcher->site;
   const __u64 what = hash_word(hash_word(site->work, site->handle), site->stream);
   const struct gt_process_key key = {launcher->slot, hash_word(what, copy_python_stack(launcher))};
   into->time_ns = launcher->now;
   into->site = key.id;
-  if (bpf_map_lookup_elem(&launch_sites, &key)) return 0;
-  site->first_ns = launcher->now;
+  if (bpf_map_lookup_elem(&launch_sites, &key)) return;
   bpf_map_update_elem(&launch_sites, &key, site, BPF_NOEXIST);
-  return 1;
 }
 
 static __always_inline struct gt_kernel* kernel_of(const struct launcher* launcher) {
@@ -114,11 +112,11 @@ static __always_inline void note_launch(const struct launcher* launcher, __u64 w
                  : work == GT_KERNEL ? read_word(registers->sp + ninth_on_stack)
                                      : read_word(arguments[0] + stream_in_config);
   const __u64 turn = __sync_fetch_and_add(&launcher->log->launched, 1);
-  const int is_new = note_site(launcher, &launcher->log->launches[turn % GT_LAUNCHES]);
+  note_site(launcher, &launcher->log->launches[turn % GT_LAUNCHES]);
   if (work == GT_GRAPH) return;
-  // A lookup also keeps the kernel from being evicted.
   struct gt_kernel* kernel = kernel_of(launcher);
-  if (!kernel || (kernel->registers.sp && !is_new)) return;
+  if (!kernel || kernel->first_ns) return;
+  kernel->first_ns = launcher->now;
   bpf_probe_read_kernel(&kernel->registers, sizeof(*registers), registers);
   bpf_probe_read_user(kernel->stack, sizeof(kernel->stack), (void*)registers->sp);
 }
@@ -130,7 +128,7 @@ static __always_inline void note_lookup(const struct launcher* launcher, const _
   site->stream = 0;
   struct gt_kernel* kernel = kernel_of(launcher);
   if (!kernel) return;
-  const int is_known = kernel->name[0] || kernel->registers.sp;
+  const int is_known = kernel->name[0] || kernel->first_ns;
   bpf_probe_read_user_str(kernel->name, sizeof(kernel->name), (void*)arguments[2]);
   if (is_known) return;
   note_site(launcher, &launcher->log->last_lookup);

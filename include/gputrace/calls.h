@@ -12,9 +12,6 @@
 // What a hit costs depends on how the kernel runs the displaced instruction.
 enum gt_trap { GT_TRAP_EMULATED, GT_TRAP_STEPPED, GT_TRAP_RETURN_PROBE, GT_TRAP_KINDS = 4 };
 
-// What noting a launch adds to its trap, with a deep Python stack.
-#define GT_LAUNCH_COST_NS 800
-
 // Each link belongs to one process, so the attach cookie tells a hit all that it needs.
 union gt_cookie {
   __u64 value;
@@ -72,6 +69,7 @@ struct gt_process {
   // What the GT_EVENT_OVER_BUDGET events were about. Userspace clears them.
   __u32 calls_overspent;
   __u32 queries_overspent;
+  __u32 is_sampled;  // set by userspace, while some function is probed only in windows
   struct gt_gate gates[GT_MAX_FUNCTIONS];
   struct gt_launch_log log;
 };
@@ -97,6 +95,8 @@ struct gt_stats {
   __u64 total_ns;
   __u64 max_ns;
   __u64 last_entry_ns;
+  __u64 entries_charged_ns;  // what its probes have cost the job
+  __u64 returns_charged_ns;
   __u64 buckets[GT_BUCKETS];
 };
 

@@ -52,13 +52,13 @@ struct gt_launch_site {
   __u64 work;
   __u64 handle;
   __u64 stream;
-  __u64 first_ns;
   struct gt_python_stack python;
 };
 
 struct gt_kernel {
   char name[GT_KERNEL_NAME_BYTES];  // empty if it was looked up before we came
-  struct gt_registers registers;    // at its first launch; zeros before
+  __u64 first_ns;
+  struct gt_registers registers;  // at its first launch; zeros before
   __u8 stack[GT_CALLER_STACK_BYTES];
 };
 

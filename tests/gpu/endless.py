@@ -55,6 +55,5 @@ torch.cuda.synchronize()
 (FOLDER / f"ready.{RANK}").touch()
 while not (FOLDER / "go").exists():
     time.sleep(0.01)
-for _ in range(2000 if "-hot" in KIND else 5):
-    step(False)
-step(RANK == RANKS - 1)
+for left in reversed(range(2000 if "-hot" in KIND else 5)):
+    step(left == 0 and RANK == RANKS - 1)

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "analysis/lateness.h"
 #include "analysis/state.h"
 #include "base/text.h"
 
@@ -126,6 +127,16 @@ bool has_advanced(const Rank& rank) {
          reason == Reason::compile || (!rank.idle_ns && rank.thread->unchanged_ns == 0);
 }
 
+// Where nothing counts its calls, the optimizer alone may show that a job advances.
+bool has_stepped_lately(const Rank& rank) {
+  const auto& steps = rank.process->steps;
+  if (!steps || !steps->by_optimizer || !steps->recent_time_ns || !rank.host->time_ns) return false;
+  Nanos end = plausible_time(*steps->recent_time_ns);
+  for (const std::uint32_t step : steps->recent_us) end += step * kMicrosecond;
+  return plausible_time(*rank.host->time_ns) - end <
+         std::min(threshold(*rank.host), rank.host->observed_ns.value_or(0));
+}
+
 bool has_waited_long(const Rank& rank) {
   return rank.waits() && rank.waited_ns >= threshold(*rank.host);
 }
@@ -189,6 +200,10 @@ void settle_without_waits(Job& job) {
                       rank.activity.reason == Reason::file;
              })) {
     job.state = JobState::idle;
+  } else if (!any(&Rank::waits) && std::ranges::all_of(job.ranks, has_stepped_lately)) {
+    // A rank that mostly waits for its loader can be on one line in every one of a few stacks.
+    job.state = JobState::running;
+    for (Rank& rank : job.ranks) rank.still_ns = 0;
   } else {
     job.stalled_ns = stillness_of(job);
     const bool hung = job.stalled_ns && !any(&Rank::works) &&

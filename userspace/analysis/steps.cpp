@@ -76,30 +76,11 @@ void split_job(const Job& job, JobSteps& steps) {
   steps.main_line->share = mean[longest];
 }
 
-// Where nothing counts its calls, the optimizer alone may show that a job advances.
-bool has_stepped_lately(const Rank& rank) {
-  const auto& steps = rank.process->steps;
-  if (!steps || !steps->by_optimizer || !steps->recent_time_ns || !rank.host->time_ns) return false;
-  Nanos end = plausible_time(*steps->recent_time_ns);
-  for (const std::uint32_t step : steps->recent_us) end += step * kMicrosecond;
-  return plausible_time(*rank.host->time_ns) - end <
-         std::min(threshold(*rank.host), rank.host->observed_ns.value_or(0));
-}
-
 }  // namespace
 
 void settle_steps(Job& job) {
   const auto has_steps = [](const Rank& rank) { return rank.process->steps.has_value(); };
   if (std::ranges::none_of(job.ranks, has_steps)) return;
-  // A rank that mostly waits for its loader can be on one line in every one of a few stacks.
-  const bool seems_still = job.state == JobState::unknown || job.state == JobState::stalled;
-  if (seems_still && !job.has_stuck_rank() && std::ranges::none_of(job.ranks, &Rank::waits) &&
-      std::ranges::all_of(job.ranks, has_stepped_lately)) {
-    job.state = JobState::running;
-    job.stalled_ns.reset();
-    job.stall_is_proven = false;
-    for (Rank& rank : job.ranks) rank.still_ns = 0;
-  }
   Lateness lateness = find_lateness(job.ranks, job.groups);
   for (std::size_t i = 0; i < job.ranks.size(); ++i) {
     if (has_steps(job.ranks[i]))

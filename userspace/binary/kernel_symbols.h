@@ -11,7 +11,11 @@
 // nvcc gives each kernel a stub on the host, whose symbol holds the kernel's.
 namespace gputrace::binary {
 
-// The demangled kernel of a stub, or of a variable in one. `symbol` may be demangled or not.
+// Demangled, and cut short. Of a symbol that was cut, or that has nvcc's own codes for lambdas,
+// only the name is left: "at::native::index_kernel".
+std::string kernel_name(std::string_view symbol);
+
+// The kernel of a stub, or of a variable in one. `symbol` may be demangled or not.
 std::optional<std::string> kernel_of_stub(std::string_view symbol);
 
 // From CUDA 13, a stub keeps its kernel's handle in a static variable.

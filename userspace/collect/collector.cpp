@@ -326,7 +326,8 @@ void Collector::Impl::drive_probes(WatchedProcess& process, Nanos now) {
       process.sample() &&
       process.sample()->time > probes.window_opened_at() + options().stuck_after / 2 &&
       (process.calls().any_needs_probe() || process.lies_still());
-  if ((probes.window_is_due(now) || suspect) && guard_.allows()) probes.open_window();
+  const bool is_due = probes.window_is_due(now) && schedule_.window_due(process, now);
+  if ((is_due || suspect) && guard_.allows()) probes.open_window();
 }
 
 void Collector::Impl::announce() {

@@ -3,9 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/text.h"
 #include "binary/kernel_symbols.h"
-#include "binary/symbol_names.h"
+#include "model/place.h"
 #include "stacks/frame_names.h"
 #include "stacks/stack_copy.h"
 #include "stacks/unwinder.h"
@@ -25,7 +24,7 @@ bool is_of_cuda(const NativeFrame& frame) {
 }  // namespace
 
 std::optional<KernelNames::Caller> KernelNames::caller_of(const gt_kernel& kernel) const {
-  if (kernel.registers.sp == 0) return std::nullopt;
+  if (kernel.first_ns == 0) return std::nullopt;
   const auto bytes = std::as_bytes(std::span(kernel.stack));
   const stacks::StackCopy copy(kernel.registers.sp, {bytes.begin(), bytes.end()}, nullptr);
   const stacks::RawStack stack =
@@ -44,16 +43,13 @@ std::optional<KernelNames::Caller> KernelNames::caller_of(const gt_kernel& kerne
 std::optional<std::string> KernelNames::name_of(std::uint64_t handle, const gt_kernel& kernel,
                                                 const std::optional<Caller>& caller) {
   const std::string_view given(kernel.name, ::strnlen(kernel.name, sizeof(kernel.name)));
-  const bool is_cut = given.size() + 1 >= sizeof(kernel.name);
-  if (!given.empty() && !is_cut) return binary::demangle(given);
+  if (!given.empty()) return binary::kernel_name(given);
   const host::Mapping* code = caller ? space_.mapping_at(caller->address) : nullptr;
-  if (code != nullptr) {
-    if (auto name = binary::kernel_of_stub(caller->frame.function.value_or(""))) return name;
-    if (!stubs_.contains(code)) stubs_[code] = read_stubs(*code);
-    if (const auto stub = stubs_[code].find(handle); stub != stubs_[code].end())
-      return binary::kernel_of_stub(stub->second);
-  }
-  return given.empty() ? std::nullopt : std::optional(std::string(given) + "...");
+  if (code == nullptr) return std::nullopt;
+  if (auto name = binary::kernel_of_stub(caller->frame.function.value_or(""))) return name;
+  if (!stubs_.contains(code)) stubs_[code] = read_stubs(*code);
+  const auto stub = stubs_[code].find(handle);
+  return stub != stubs_[code].end() ? binary::kernel_of_stub(stub->second) : std::nullopt;
 }
 
 KernelNames::Stubs KernelNames::read_stubs(const host::Mapping& code) const {

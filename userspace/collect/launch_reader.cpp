@@ -42,8 +42,10 @@ class LogReading {
     launch.is_graph = site->work == GT_GRAPH;
     launch.kernel = names_.name_of(site->handle, kernel.raw, kernel.caller);
     if (kernel.caller) launch.caller = kernel.caller->frame;
+    if (launch.caller && launch.caller->function)
+      launch.caller->function = short_function(*launch.caller->function);
     launch.place = place_of(site->python);
-    launch.is_new = site->first_ns == logged.time_ns;
+    launch.is_new = kernel.raw.first_ns == logged.time_ns;
     return launch;
   }
 
@@ -89,13 +91,14 @@ class LogReading {
 
 struct Unfinished {
   gt_launch logged;
-  bool is_new = false;
+  bool is_first_of_kernel = false;
   bool is_beside_nccl = false;
 };
 
 std::vector<Unfinished> find_unfinished(const gt_launch_log& log, Nanos since,
                                         const FinishedWork& finished, LogReading& reading) {
   std::vector<Unfinished> found;
+  std::set<std::uint64_t> handles;
   bool follows_nccl = false;
   const std::uint64_t kept = std::min<std::uint64_t>(log.launched, GT_LAUNCHES);
   for (std::uint64_t turn = log.launched - kept; turn < log.launched; ++turn) {
@@ -108,7 +111,7 @@ std::vector<Unfinished> find_unfinished(const gt_launch_log& log, Nanos since,
       if (!found.empty()) found.back().is_beside_nccl = true;
       follows_nccl = true;
     } else {
-      found.push_back({logged, site != nullptr && site->first_ns == logged.time_ns,
+      found.push_back({logged, site != nullptr && handles.insert(site->handle).second,
                        std::exchange(follows_nccl, false)});
     }
   }
@@ -124,12 +127,12 @@ Launches read_log(const LaunchReader::Inputs& inputs, const gt_launch_log& log,
   launches.since_ns = monotonic_to_wall(*since);
   const std::vector<Unfinished> all = find_unfinished(log, *since, inputs.finished, reading);
   launches.unfinished = all.size();
-  int room_for_new = 4;
+  int room_for_kernels = 48;
   int room_beside_nccl = 32;
   for (std::size_t i = 0; i < all.size(); ++i) {
-    const bool is_new = all[i].is_new && room_for_new-- > 0;
+    const bool is_first = all[i].is_first_of_kernel && room_for_kernels-- > 0;
     const bool is_beside_nccl = all[i].is_beside_nccl && room_beside_nccl-- > 0;
-    if (i != 0 && i + 1 != all.size() && !is_new && !is_beside_nccl) continue;
+    if (i != 0 && i + 1 != all.size() && !is_first && !is_beside_nccl) continue;
     launches.listed.push_back(reading.describe(all[i].logged));
     launches.listed.back().number = i + 1;
   }

@@ -60,7 +60,8 @@ void ProbeDriver::attach(std::shared_ptr<const Profile> profile) {
     }
     probes_ = std::move(*created);
     follow_python(python_);
-    first_attached_ = first_attached_.value_or(monotonic_now());
+    window_opened_at_ = monotonic_now();
+    first_attached_ = first_attached_.value_or(window_opened_at_);
   }
   std::vector<probes::TracedLibrary> libraries;
   left_out_.reset();

@@ -32,4 +32,10 @@ bool Schedule::stacks_due(const WatchedProcess& process, Nanos last_activity, Na
   return now - sampled_at >= stuck_after_ - tick_ / 2;
 }
 
+// While memory shows that a job advances, the agent needs a window only for its histograms.
+bool Schedule::window_due(const WatchedProcess& process, Nanos now) const {
+  return !always_on_ || now - process.last_activity() >= stuck_after_ * 3 / 5 ||
+         now - process.probes().window_opened_at() >= kMinute;
+}
+
 }  // namespace gputrace::collect

@@ -18,6 +18,9 @@ class Schedule {
   // `last_activity` is the process's own, or its rank's if it is a worker.
   bool stacks_due(const WatchedProcess& process, Nanos last_activity, Nanos now) const;
 
+  // Once the budget allows one.
+  bool window_due(const WatchedProcess& process, Nanos now) const;
+
  private:
   bool always_on_;
   Nanos stuck_after_;

@@ -5,9 +5,9 @@
 namespace gputrace::collect {
 namespace {
 
-// PyTorch's forward and backward threads take turns, so a step pays for the windows of both. The
-// agent cannot wait that long: a window may be its only sign of life within the stall threshold.
-constexpr int kThreadsTakingTurns = 2;
+// Windows share the budget with the probes that stand and with the samples of stacks. The agent's
+// are spaced by its Schedule instead.
+constexpr int kLiveWindowSpacing = 4;
 
 constexpr std::string_view kUprobesAreOff =
     arch::kUprobesByDefault
@@ -17,8 +17,9 @@ constexpr std::string_view kUprobesAreOff =
 probes::ProgramOptions program_options(const Options& options) {
   const bool always_on = options.pace == Pace::agent;
   return {.budget = options.budget,
-          .burst = always_on ? 3 * kSecond : kSecond,
-          .window_spacing = options.pace == Pace::live ? kThreadsTakingTurns : 1,
+          .burst = always_on ? 2 * kSecond : kSecond,
+          .window_spacing = options.pace == Pace::live ? kLiveWindowSpacing : 1,
+          .standing_share = always_on ? 0.1 : 0.5,
           .slow_call = options.stuck_after,
           .ring_bytes = always_on && options.budget > 0 ? 1U << 19 : 1U << 22,
           .report_every_return = options.keep_timeline,

@@ -57,7 +57,8 @@ RoleEvidence WatchedProcess::role_evidence() const {
 }
 
 Nanos WatchedProcess::last_activity() const {
-  return std::max({found_at_, last_hit_, senses_.last_progress().value_or(0)});
+  // The optimizer is read seldom, and would put off the moment at which a job is seen to stop.
+  return std::max({found_at_, last_hit_, senses_.last_progress().value_or(steps_.last_update())});
 }
 
 std::optional<std::string> WatchedProcess::unreadable(Nanos now) const {

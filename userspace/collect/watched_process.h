@@ -53,7 +53,8 @@ class WatchedProcess : public std::enable_shared_from_this<WatchedProcess> {
   const MemorySenses& senses() const { return senses_; }
   RoleEvidence role_evidence() const;
 
-  // When it last hit a probe or moved a communicator or group, or else when we found it.
+  // When it last hit a probe, or moved a communicator, a group or its optimizer; or else when we
+  // found it.
   Nanos last_activity() const;
   Nanos read_at() const { return read_at_; }
   Nanos sampled_at() const { return sampled_at_; }

@@ -3,7 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
+#include <functional>
 
 #include "base/units.h"
 #include "diagnose/stack_words.h"
@@ -26,7 +26,24 @@ std::string describe_launch(const Launch& launch) {
                                ? fmt::format("a kernel of `{}`", short_function(*caller.function))
                            : caller.module ? "a kernel of " + *caller.module
                                            : "a kernel";
-  return what + place_of(launch.place);
+  std::optional<Place> place = launch.place;
+  if (place) place->library_function.reset();
+  return what + place_of(place);
+}
+
+std::string list_launches(const std::vector<const Launch*>& launches, std::size_t most) {
+  std::vector<std::string> texts;
+  for (const Launch* launch : launches) {
+    std::string text = describe_launch(*launch);
+    if (std::ranges::find(texts, text) == texts.end()) texts.push_back(std::move(text));
+  }
+  return listed(texts, most);
+}
+
+// Not PyTorch's or NVIDIA's own: the job's, a Triton kernel, or a library's all-reduce.
+bool is_custom(const Launch& launch) {
+  const std::string module = launch.caller ? launch.caller->module.value_or("") : "";
+  return !module.empty() && !module.starts_with("libtorch_cuda") && !module.starts_with("libcu");
 }
 
 // When the rank called the collective that has not finished. Null if it waits for none.
@@ -83,47 +100,53 @@ std::string describe_ahead(const Ahead& ahead) {
                                  ahead.of_collective ? " ahead of the collective" : "");
   if (last.number == 1) return text;
   text += fmt::format("; any of {} launches may be unfinished", last.number);
-  std::vector<std::string> novel;
-  for (const Launch* launch : ahead.listed) {
-    if (launch->is_new) novel.push_back(describe_launch(*launch));
-  }
-  // Where all are new, we have not seen a step.
-  if (novel.size() == 1)
-    return fmt::format("{}, of which only {} had not been seen before", text, novel[0]);
-  return fmt::format("{}, from {} on", text, describe_launch(*ahead.listed.front()));
+  const auto few_where = [&](auto test) {
+    constexpr std::size_t kFew = 2;
+    std::vector<const Launch*> some = ahead.listed;
+    std::erase_if(some, [&](const Launch* launch) { return !std::invoke(test, *launch); });
+    return some.size() <= kFew && some.size() < ahead.listed.size() ? list_launches(some, kFew)
+                                                                    : "";
+  };
+  if (const std::string novel = few_where(&Launch::is_new); !novel.empty())
+    return fmt::format("{}, of which only {} had not been seen before", text, novel);
+  const std::string custom = few_where(is_custom);
+  return custom.empty() ? text : fmt::format("{}, among them {}", text, custom);
 }
 
 }  // namespace
 
-void tell_of_launches(const Job& job, Finding& finding) {
-  const bool names_gpu = finding.kind == FindingKind::gpu_stalled;
-  if (!names_gpu && finding.kind != FindingKind::unexplained_stall) return;
-  const CulpritSet culprits(finding);
-  const Ranks ranks = ranks_where(job, [&](const Rank& rank) {
-    return names_gpu ? culprits.contains(rank) : rank.stuck && !rank.waits_on_cpu;
-  });
+bool tell_of_launches(const Job& job, const Ranks& ranks, Finding& finding) {
+  constexpr std::size_t kMostKernels = 12;
   bool was_sampled = false;
   bool in_collective = false;
+  const auto alike = group_by(ranks, [&](const Rank& rank) {
+    const Ahead ahead = launched_ahead(job, rank, finding);
+    was_sampled |= ahead.was_sampled;
+    in_collective |= ahead.of_collective;
+    return describe_ahead(ahead);
+  });
   std::vector<std::string> lines;
-  for (const auto& [text, alike] : group_by(ranks, [&](const Rank& rank) {
-         const Ahead ahead = launched_ahead(job, rank, finding);
-         was_sampled |= ahead.was_sampled;
-         in_collective |= ahead.of_collective;
-         return describe_ahead(ahead);
-       })) {
-    if (!text.empty()) lines.push_back(fmt::format("{} {}.", capitalised(name_of(alike)), text));
-  }
-  // Where a collective hangs and no GPU is known to be behind, the kernels ahead may all be over.
-  if (lines.size() == 1 && (names_gpu || !in_collective)) {
-    finding.summary += " " + lines.front();
-  } else {
-    append_some(finding.evidence, std::move(lines));
+  for (const auto& [text, some] : alike) {
+    if (!text.empty()) lines.push_back(fmt::format("{} {}.", capitalised(name_of(some)), text));
   }
   if (was_sampled) {
     finding.advice.emplace_back(
         "The last launch was not seen: it came before the probes, or while launches were only "
         "sampled. A trace with `--budget off`, begun before the hang, names its kernel and line.");
   }
+  // Where a collective hangs and no GPU is known to be behind, the kernels ahead may all be over.
+  if (lines.size() != 1 || (in_collective && finding.kind != FindingKind::gpu_stalled)) {
+    append_some(finding.evidence, std::move(lines));
+    return false;
+  }
+  finding.summary += " " + lines.front();
+  const Ahead first = launched_ahead(job, *ranks.front(), finding);
+  if (first.listed.size() > 1) {
+    finding.evidence.push_back(fmt::format("Not known to have finished on {}, in order: {}.",
+                                           name_of({ranks.front()}),
+                                           list_launches(first.listed, kMostKernels)));
+  }
+  return true;
 }
 
 }  // namespace gputrace::diagnose

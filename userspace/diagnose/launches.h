@@ -4,7 +4,8 @@
 
 namespace gputrace::diagnose {
 
-// Adds to a finding about a GPU that does not finish what was last launched on it, and from where.
-void tell_of_launches(const Job& job, Finding& finding);
+// Adds what these ranks last launched, and from where, to a finding about GPUs that do not finish.
+// Returns whether that went into its summary.
+bool tell_of_launches(const Job& job, const Ranks& ranks, Finding& finding);
 
 }  // namespace gputrace::diagnose

@@ -9,7 +9,6 @@
 #include "base/units.h"
 #include "diagnose/exceptions.h"
 #include "diagnose/hardware/rules.h"
-#include "diagnose/launches.h"
 #include "diagnose/rdma/rdma.h"
 #include "diagnose/remains/remains.h"
 
@@ -161,7 +160,6 @@ Findings findings_in(const Job& job, const std::vector<Job>& jobs) {
   const auto lead = std::ranges::find(findings, Severity::error, &Finding::severity);
   if (lead != findings.end() && !hardware_leads) {
     tell_of_exceptions(job, *lead);
-    tell_of_launches(job, *lead);
     tell_how_long(job, *lead);
     if (!has_remains(job)) add_hardware_notes(c, *lead);
     add_rdma_notes(c, *lead);

@@ -17,7 +17,7 @@ struct Launch {
   std::optional<std::string> kernel;  // demangled
   std::optional<NativeFrame> caller;  // of the driver or the runtime
   std::optional<Place> place;
-  bool is_new = false;  // we had not seen it launched from that stack before
+  bool is_new = false;  // we had not seen this kernel launched before
 
   static void fields(auto& self, auto&& visit) {
     GPUTRACE_FIELD(number);
@@ -36,7 +36,7 @@ struct Launches {
   std::optional<Nanos> since_ns;
   // Those since then that no sync is known to have waited for.
   std::uint32_t unfinished = 0;
-  // Of those: the first, the last, the new ones, and the ones on each side of NCCL's.
+  // Of those: the first of each kernel, the last, and the ones on each side of NCCL's.
   std::vector<Launch> listed;
   // The last kernel that it looked up for the first time, which is seen even while launches are
   // not.

@@ -8,7 +8,7 @@ namespace gputrace::probes {
 std::vector<std::size_t> choose_to_sample(std::vector<ProbeCost> costs, Nanos allowance,
                                           Nanos negligible) {
   std::sort(costs.begin(), costs.end(), [](const ProbeCost& a, const ProbeCost& b) {
-    return std::tie(a.keeps_history, b.cost) < std::tie(b.keeps_history, a.cost);
+    return std::tie(a.worth, b.cost) < std::tie(b.worth, a.cost);
   });
   Nanos total = 0;
   for (const ProbeCost& probe : costs) total += probe.cost;

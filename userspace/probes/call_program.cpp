@@ -17,9 +17,10 @@ namespace {
 
 constexpr std::size_t kProcessTableSize = sizeof(gt_process) * GT_MAX_PROCESSES;
 
-// Hits are charged at their cost in a tight loop. In a real job they also evict its cache lines,
-// and attaching and detaching cost something too, so only this part of the budget is spent.
+// PyTorch's forward and backward threads take turns, so a step pays for the hits of both.
 constexpr double kBudgetSpent = 0.5;
+// Short windows can come more often.
+constexpr int kWindowsInABurst = 4;
 
 template <typename Key, typename Value>
 void for_each_entry(const bpf_map* map,
@@ -59,6 +60,8 @@ void add_shard(gt_stats& sum, const gt_stats& shard) {
   sum.total_ns += shard.total_ns;
   sum.max_ns = std::max(sum.max_ns, shard.max_ns);
   sum.last_entry_ns = std::max(sum.last_entry_ns, shard.last_entry_ns);
+  sum.entries_charged_ns += shard.entries_charged_ns;
+  sum.returns_charged_ns += shard.returns_charged_ns;
   for (int bucket = 0; bucket < GT_BUCKETS; ++bucket) sum.buckets[bucket] += shard.buckets[bucket];
 }
 
@@ -103,6 +106,7 @@ void CallProgram::configure() {
   auto& constants = *skeleton_->rodata;
   constants.credit_divisor = options_.budget > 0 ? std::llround(1 / spending_rate()) : 0;
   constants.most_credit_ns = most_credit();
+  constants.window_credit_ns = most_credit() / kWindowsInABurst;
   constants.window_spacing = options_.window_spacing;
   constants.slow_call_ns = options_.slow_call;
   constants.wake_above_bytes = options_.ring_bytes / 8;
@@ -197,10 +201,6 @@ std::optional<FunctionId> CallProgram::identify(const PlannedFunction& function,
 const FunctionInfo& CallProgram::function(FunctionId id) const {
   const std::lock_guard lock(mutex_);
   return functions_.at(id);
-}
-
-Nanos CallProgram::trap_cost(gt_trap trap) const {
-  return static_cast<Nanos>(std::atomic_ref(skeleton_->bss->trap_cost_ns[trap]).load());
 }
 
 void CallProgram::set_trap_cost(gt_trap trap, Nanos cost) {

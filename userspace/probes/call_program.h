@@ -26,10 +26,11 @@ using Slot = std::uint16_t;
 using FunctionId = std::uint16_t;
 
 struct ProgramOptions {
-  double budget = 0;          // share of a thread's time; 0 for no limit
-  Nanos burst = kSecond;      // a thread may spend at once what the budget allows in this time
-  int window_spacing = 1;     // 2 opens windows half as often as the budget would allow
-  Nanos slow_call = kSecond;  // the return of a longer call is always reported
+  double budget = 0;            // share of a thread's time; 0 for no limit
+  Nanos burst = kSecond;        // a thread may spend at once what the budget allows in this time
+  int window_spacing = 1;       // 2 opens windows half as often as the budget would allow
+  double standing_share = 0.5;  // of what may be spent, the most for probes that stay attached
+  Nanos slow_call = kSecond;    // the return of a longer call is always reported
   std::uint32_t ring_bytes = 1 << 20;
   bool report_every_return = false;
   bool force_perf_uprobes = false;
@@ -77,7 +78,7 @@ class CallProgram {
   std::optional<FunctionId> identify(const PlannedFunction& function, Api api, int copy);
   const FunctionInfo& function(FunctionId id) const;
 
-  Nanos trap_cost(gt_trap trap) const;
+  // In a tight loop.
   void set_trap_cost(gt_trap trap, Nanos cost);
   // The share of a thread's time that hits may take in the long run, and how much at once.
   double spending_rate() const;

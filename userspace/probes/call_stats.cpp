@@ -55,8 +55,8 @@ CallSummary summarise_calls(const CallProgram& program, const Gates& gates,
       const Nanos idle = std::min(*calls.idle_ns, now - watched->entries_since.value_or(now));
       summary.idle_ns = std::min(summary.idle_ns.value_or(idle), idle);
     }
-    summary.probe_time += static_cast<Nanos>(calls.entered) * watched->entry_cost +
-                          static_cast<Nanos>(calls.count) * watched->exit_cost;
+    summary.probe_time +=
+        static_cast<Nanos>(counted.stats.entries_charged_ns + counted.stats.returns_charged_ns);
     accumulate(by_name.try_emplace(calls.function, CallStats{calls.function}).first->second, calls);
   }
   for (auto& [name, calls] : by_name) summary.calls.push_back(std::move(calls));

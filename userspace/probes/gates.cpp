@@ -52,7 +52,7 @@ bool is_launch(const gt_gate& gate) {
 }  // namespace
 
 void Gates::declare(FunctionId id, const PlannedFunction& function, Api api, int copy,
-                    gt_trap entry, gt_trap exit, bool report_first_entry) {
+                    bool report_first_entry) {
   const Function* row = function.row;
   // Only events need them at once. Those of a stuck call are still on its stack when we look.
   const bool uses_stack =
@@ -72,7 +72,7 @@ void Gates::declare(FunctionId id, const PlannedFunction& function, Api api, int
       .output_argument = argument_index(row, 'C'),
       .copy = static_cast<std::uint8_t>(copy),
       .work = static_cast<std::uint8_t>(work_of(row))};
-  if (records_.emplace(id, Record{entry, exit}).second && shapes_history(program_.function(id))) {
+  if (records_.emplace(id, Record()).second && shapes_history(program_.function(id))) {
     ++history_gates_closed_;
   }
 }
@@ -134,13 +134,7 @@ std::optional<ProbeCoverage> Gates::watched(FunctionId id) const {
   return ProbeCoverage{.epoch = gate(id).epoch,
                        .entries_since = record.entries_since,
                        .share = share(record.timed_before, record.timed_since),
-                       .entry_share = share(record.entries_before, record.entries_since),
-                       .entry_cost = program_.trap_cost(record.entry_trap) + cost_of_noting(id),
-                       .exit_cost = program_.trap_cost(record.exit_trap)};
-}
-
-Nanos Gates::cost_of_noting(FunctionId id) const {
-  return is_launch(gate(id)) ? GT_LAUNCH_COST_NS : 0;
+                       .entry_share = share(record.entries_before, record.entries_since)};
 }
 
 std::optional<Nanos> Gates::launches_seen_since() const {

@@ -17,8 +17,6 @@ struct ProbeCoverage {
   std::optional<Nanos> entries_since;  // every entry since then was seen; null while detached
   double share = 0;                    // of the time, with both entry and exit probed
   double entry_share = 0;
-  Nanos entry_cost = 0;
-  Nanos exit_cost = 0;
 };
 
 // Opens and closes the gates of one process, and remembers for how long each was open. Never
@@ -27,8 +25,8 @@ class Gates {
  public:
   Gates(CallProgram& program, Slot slot) : program_(program), slot_(slot) {}
 
-  void declare(FunctionId id, const PlannedFunction& function, Api api, int copy, gt_trap entry,
-               gt_trap exit, bool report_first_entry);
+  void declare(FunctionId id, const PlannedFunction& function, Api api, int copy,
+               bool report_first_entry);
   void open(FunctionId id, ProbeKind part, std::uint16_t link);
   void close(FunctionId id, ProbeKind part);
 
@@ -38,13 +36,9 @@ class Gates {
   // Every launch since then is in the log. Null while any kind of launch is detached.
   std::optional<Nanos> launches_seen_since() const;
   void note_unprobed_launches() { misses_launches_ = true; }
-  // What an entry costs beyond its trap.
-  Nanos cost_of_noting(FunctionId id) const;
 
  private:
   struct Record {
-    gt_trap entry_trap = GT_TRAP_EMULATED;
-    gt_trap exit_trap = GT_TRAP_STEPPED;
     std::optional<Nanos> first_opened;
     std::optional<Nanos> entries_since;
     std::optional<Nanos> timed_since;

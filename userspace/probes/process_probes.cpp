@@ -18,6 +18,14 @@ bool is_hot_and_brief(const PlannedFunction& function) {
   return launches_work(function.kind());
 }
 
+// A sync is seen as a step's beat when it returns, and a graph when it is launched.
+Worth worth_of(Api api, CallKind kind, ProbeKind part) {
+  if (api == Api::nccl && part == ProbeKind::entry) return Worth::history;
+  const bool is_beat =
+      kind == CallKind::sync || (kind == CallKind::graph_launch && part == ProbeKind::entry);
+  return is_beat ? Worth::rhythm : Worth::latency;
+}
+
 }  // namespace
 
 std::span<const std::uint64_t> ProcessProbes::Probe::addresses() const {
@@ -82,7 +90,7 @@ void ProcessProbes::add_probes(const PlannedFunction& function, FunctionId id, A
   // that it calls only once are worth the wait, as is every call where there is no budget.
   const bool deferred = !attaches_together(*program_, tracee_) && program_->options().budget > 0 &&
                         function.kind() != CallKind::init && function.kind() != CallKind::teardown;
-  gates_.declare(id, function, api, copy, entry, exit, deferred);
+  gates_.declare(id, function, api, copy, deferred);
   // Exits come first, so that no call is let in before its return can be seen.
   if (exit == GT_TRAP_RETURN_PROBE || !function.sites.returns.empty()) {
     probes_.push_back({libraries_.size() - 1, &function, id, ProbeKind::exit, exit, deferred});
@@ -169,36 +177,36 @@ Result<> ProcessProbes::cut_back() {
     }
   }
   if (was_open || !chosen.empty()) window_closed_ = true;
+  if (!chosen.empty()) std::atomic_ref(process.is_sampled) = 1;
   return stop_holding_sampled();
 }
 
 std::vector<std::size_t> ProcessProbes::too_expensive() {
   ProcessCounters counters = std::move(program_->read_counters(slot_)[slot_]);
-  const auto hits = [&](const Probe& probe) -> std::uint64_t {
-    const auto found = counters.find(probe.id);
-    return found != counters.end() ? found->second.stats.entered : 0;
+  const auto charged = [&](const Probe& probe) {
+    const gt_stats& stats = counters[probe.id].stats;
+    return static_cast<Nanos>(probe.part == ProbeKind::entry ? stats.entries_charged_ns
+                                                             : stats.returns_charged_ns);
   };
   std::vector<ProbeCost> costs;
   Nanos explained = 0;
   for (std::size_t index = 0; index < probes_.size(); ++index) {
     const Probe& probe = probes_[index];
-    const Nanos noting = probe.part == ProbeKind::entry ? gates_.cost_of_noting(probe.id) : 0;
-    const auto cost = static_cast<Nanos>(hits(probe) - probe.hits_before) *
-                      (program_->trap_cost(probe.trap) + noting);
+    const Nanos cost = charged(probe) - probe.charged_before;
     explained += cost;
-    const bool is_nccl = libraries_[probe.library].plan->api() == Api::nccl;
+    const Api api = libraries_[probe.library].plan->api();
     if (!probe.sampled_since && !probe.deferred)
-      costs.push_back({index, cost, is_nccl && probe.part == ProbeKind::entry});
+      costs.push_back({index, cost, worth_of(api, probe.function->kind(), probe.part)});
   }
-  // Half of the budget stays for the window.
   const Nanos interval = monotonic_now() - counted_at_;
   const auto allowance =
-      std::llround(program_->spending_rate() / 2 * static_cast<double>(interval));
+      std::llround(program_->spending_rate() * program_->options().standing_share *
+                   static_cast<double>(interval));
   const Nanos negligible = program_->most_credit() / 50;
   auto chosen = choose_to_sample(std::move(costs), allowance, negligible);
   if (!chosen.empty() || interval > program_->options().burst / 10) {
     counted_at_ += interval;
-    for (Probe& probe : probes_) probe.hits_before = hits(probe);
+    for (Probe& probe : probes_) probe.charged_before = charged(probe);
   }
   // Hits that no function accounts for come from a `ret` that untraced callers share.
   unexplained_alarms_ = explained < negligible ? unexplained_alarms_ + 1 : 0;
@@ -243,9 +251,10 @@ Result<> ProcessProbes::open_window() {
     return probe.sampled_since && now - *probe.sampled_since > kSampledFor;
   });
   for (const std::size_t index : recovered) probes_[index].sampled_since.reset();
+  const auto sampled = select([](const Probe& probe) { return probe.sampled_since.has_value(); });
+  std::atomic_ref(program_->process(slot_).is_sampled) = sampled.empty() ? 0 : 1;
   if (auto installed = install(recovered, permanent_); !installed) return installed;
-  return install(select([](const Probe& probe) { return probe.sampled_since.has_value(); }),
-                 window_);
+  return install(sampled, window_);
 }
 
 Result<> ProcessProbes::start_timing(FunctionId id) {

@@ -66,7 +66,7 @@ class ProcessProbes {
     gt_trap trap = GT_TRAP_EMULATED;
     bool deferred = false;
     std::optional<Nanos> sampled_since;
-    std::uint64_t hits_before = 0;
+    Nanos charged_before = 0;
 
     std::span<const std::uint64_t> addresses() const;
   };

@@ -98,6 +98,7 @@ void Watch::take_hauls() {
     tid_ = haul.tid;
     for (Beat& beat : haul.recorded) add_beat(evidence_.recorded, std::move(beat));
     if (haul.has_new_optimizer) evidence_.updates.clear();
+    if (!haul.updates.empty()) last_update_ = haul.updates.back().by - monotonic_to_wall(0);
     for (const Update& update : haul.updates) keep_latest(evidence_.updates, update, kMostUpdates);
     for (Sample& sample : haul.samples) {
       tree_.add(*sample.stack);

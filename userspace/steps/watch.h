@@ -40,6 +40,8 @@ class Watch {
   // Native stacks show waits for the GPU that no probe reports, as in a copy to pageable memory.
   void on_thread(const Thread& thread, const Call* call);
 
+  // When its optimizer was last seen to have updated; 0 for never.
+  Nanos last_update() const { return last_update_; }
   // Sets `steps`. Unless `fresh`, they may be some seconds old.
   void describe(Process& process, bool fresh) const;
 
@@ -60,6 +62,7 @@ class Watch {
   std::weak_ptr<const target::AddressSpace> space_;
   bool was_followed_ = false;
   int tid_ = 0;
+  Nanos last_update_ = 0;
   Evidence evidence_;
   std::map<std::string_view, std::uint64_t> epochs_;  // by symbol
   std::map<std::uint32_t, std::shared_ptr<const BeatLabel>> labels_;

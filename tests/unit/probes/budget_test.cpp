@@ -13,8 +13,10 @@ TEST(Budget, SamplesTheDearestUntilTheRestFit) {
 }
 
 TEST(Budget, GivesUpTheHistoryOfCollectivesLast) {
-  EXPECT_THAT(choose_to_sample({{0, 90, true}, {1, 50}}, 100, 10), ElementsAre(1));
-  EXPECT_THAT(choose_to_sample({{0, 500, true}, {1, 50}}, 100, 10), ElementsAre(1, 0));
+  EXPECT_THAT(choose_to_sample({{0, 90, Worth::history}, {1, 50}}, 100, 10), ElementsAre(1));
+  EXPECT_THAT(
+      choose_to_sample({{0, 500, Worth::history}, {1, 50}, {2, 70, Worth::rhythm}}, 100, 10),
+      ElementsAre(1, 2, 0));
 }
 
 TEST(Budget, KeepsWhatWasCalledTooSeldomToJudge) {

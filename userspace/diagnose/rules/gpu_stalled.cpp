@@ -4,6 +4,7 @@
 
 #include "analysis/gpu_work.h"
 #include "analysis/transfers.h"
+#include "diagnose/launches.h"
 #include "diagnose/rules/blame.h"
 
 namespace gputrace::diagnose {
@@ -114,6 +115,7 @@ std::optional<Finding> gpu_stalled_in(const Case& c, const Group& group, const S
   finding.evidence.push_back(
       fmt::format("{} on {} shows the collective begun by the GPU of {}, and not by that of {}.",
                   starts.source, name_of(group), name_of(started), name_of(idle)));
+  tell_of_launches(c.job, idle, finding);
   if (idle[0]->process->remains) {
     finding.advice.emplace_back(
         "Look at the kernels that this rank launched before the collective.");

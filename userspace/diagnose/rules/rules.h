@@ -62,4 +62,9 @@ Findings slow_loader(const Case& c);
 // Across jobs.
 Findings shared_gpu(const std::vector<Job>& jobs);
 
+// What a job did before it stalled must not stand in the way of why it has.
+inline bool has_steps_worth_telling(const Job& job) {
+  return job.steps && (job.state == JobState::running || job.state == JobState::ended);
+}
+
 }  // namespace gputrace::diagnose

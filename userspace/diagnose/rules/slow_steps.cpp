@@ -11,11 +11,6 @@ namespace {
 constexpr double kSlowLoaderShare = 0.4;
 constexpr std::uint32_t kStepsThatShowALoader = 3;
 
-// What a job did before it stalled must not stand in the way of why it has.
-bool has_steps_worth_telling(const Job& job) {
-  return job.steps && (job.state == JobState::running || job.state == JobState::ended);
-}
-
 std::string describe_step_times(const JobSteps& steps) {
   return fmt::format("The usual step takes {}, and the mean is {}.",
                      format_duration(steps.p50_ns.value_or(0)),

@@ -198,7 +198,7 @@ Findings stragglers(const Case& c) {
   });
   std::set<const Process*> named;
   // Its steps say more of it.
-  if (c.job.steps && !late_ranks(c).empty()) {
+  if (has_steps_worth_telling(c.job)) {
     for (const Straggler& straggler : c.job.steps->stragglers) {
       std::erase_if(all, [&](const Lateness& lateness) {
         return lateness.member->rank->process == c.job.ranks[straggler.rank_index].process;

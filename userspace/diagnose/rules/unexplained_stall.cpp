@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "diagnose/doing.h"
+#include "diagnose/launches.h"
 #include "diagnose/reach.h"
 #include "diagnose/remains/remains.h"
 #include "diagnose/rules/blame.h"
@@ -134,7 +135,7 @@ std::string stall_summary(const Job& job, const Stall& stall, const Ranks& waiti
                                      agree(waiting, "has", "have"), describe_wait(longest))
                        : fmt::format("{} {} waited in {} for {}.", capitalised(who),
                                      agree(waiting, "has", "have"), what, describe_wait(longest));
-  if (job.saw_every_rank()) return stalled + " The evidence names nobody.";
+  if (job.saw_every_rank()) return stalled;
   return stalled + fmt::format(" We saw {} of {} ranks, and the cause may be among the others.",
                                job.ranks.size(), *job.size);
 }
@@ -154,6 +155,9 @@ Findings unexplained_stall(const Case& c) {
                   .position = stall.position,
                   .waiting_ranks = numbers_of(waiting)};
   append_some(finding.evidence, where_they_wait(waiting));
+  const bool names_kernel = tell_of_launches(
+      c.job, ranks_where(c.job, [](const Rank& r) { return r.stuck && !r.waits_on_cpu; }), finding);
+  if (!names_kernel && c.job.saw_every_rank()) finding.summary += " The evidence names nobody.";
   if (!c.job.saw_every_rank()) {
     finding.advice.push_back("Look at the other ranks: " + command_for_all_hosts(c.job, "`"));
   }
