@@ -35,7 +35,10 @@ def standin_environment(folder: Path, job: str) -> dict[str, str]:
 
 
 class Job:
-    """One process a rank. A distinct NCCL_HOSTID lets them share a GPU, over loopback sockets."""
+    """One process a rank. A distinct NCCL_HOSTID lets them share a GPU, over loopback sockets.
+
+    With NCCL_MULTI_RANK_GPU_ENABLE=1, which NCCL has from 2.30, they talk peer to peer.
+    """
 
     def __init__(
         self,
@@ -63,11 +66,13 @@ class Job:
         }
         if standin:
             shared.update(standin_environment(self.folder, self.folder.name))
+        one_host = os.environ.get("NCCL_MULTI_RANK_GPU_ENABLE") == "1"
+        hosts = [{"NCCL_HOSTID": "host" if one_host else f"rank-{r}"} for r in range(ranks)]
         with open(self.folder / "log", "w") as log:
             self.ranks = [
                 subprocess.Popen(
                     [*DIES_WITH_US, python, *arguments, self.folder],
-                    env={**os.environ, **shared, "RANK": str(r), "NCCL_HOSTID": f"rank-{r}"},
+                    env={**os.environ, **shared, "RANK": str(r), **hosts[r]},
                     stdout=log,
                     stderr=log,
                     start_new_session=True,
@@ -84,8 +89,9 @@ class Job:
 
     def kill(self) -> None:
         # torchrun puts its ranks in sessions of their own, and data loaders outlive a killed rank.
-        leaders = [rank.pid for rank in self.ranks]
-        for rank in self.ranks:
+        living = [rank for rank in self.ranks if rank.returncode is None]
+        leaders = [rank.pid for rank in living]
+        for rank in living:
             for children in Path(f"/proc/{rank.pid}/task").glob("*/children"):
                 leaders += map(int, children.read_text().split())
         for leader in leaders:

@@ -49,9 +49,11 @@ class Twins:
             stack.enter_context(Job(*program, side, ranks=self.workload.ranks)) for side in "01"
         ]
 
-    def start(self) -> None:
+    def wait_until_ready(self) -> None:
         for job in self.jobs:
             job.wait_for("ready")
+
+    def start(self) -> None:
         for rank in range(self.workload.ranks):
             (self.pipes / f"0.{rank}").write_text(".")
 
@@ -114,20 +116,93 @@ WAYS: dict[str, Way] = {"control": control, "agent": agent, "live": live, "py-sp
 
 class Block(NamedTuple):
     side: int
+    started: float  # the tracer
     began: float
     ended: float
 
 
 def run_block(way: Way, twins: Twins, side: int, seconds: float) -> Block:
+    started = time.monotonic()
     with way(twins.jobs[side]):
         time.sleep(SETTLE_SECONDS)
         began = time.monotonic()
         time.sleep(seconds)
-        return Block(side, began, time.monotonic())
+        return Block(side, started, began, time.monotonic())
 
 
-def log_ratio(turns: list[list[tuple[float, float]]], block: Block) -> float:
-    """Of the traced job's time to its twin's. Sums, since a median would hide the few slow steps."""
-    first, end = (bisect.bisect(turns[0], (moment,)) for moment in (block.began, block.ended))
-    sums = [sum(took for _, took in side[first : end - 1]) for side in turns]
-    return math.log(sums[block.side] / sums[1 - block.side])
+class Turns:
+    """Times are summed, since a median would hide the few steps that a window hits."""
+
+    def __init__(self, twins: Twins) -> None:
+        self.sides = [twins.turns(side) for side in (0, 1)]
+
+    def seconds(self, side: int, began: float, ended: float) -> tuple[float, float]:
+        """That the job of this side took, and that its twin took for as many steps."""
+        first, end = (bisect.bisect(self.sides[0], (moment,)) for moment in (began, ended))
+        sums = [sum(took for _, took in turns[first : end - 1]) for turns in self.sides]
+        return sums[side], sums[1 - side]
+
+    def ratio(self, block: Block) -> float:
+        traced, twin = self.seconds(block.side, block.began, block.ended)
+        return traced / twin
+
+    def cost_of_start(self, block: Block) -> float:
+        traced, twin = self.seconds(block.side, block.started, block.began)
+        return traced - twin * self.ratio(block)
+
+
+def measure(model: str, twins: Twins, rounds: dict[str, int], seconds: float) -> None:
+    # Each way's rounds are spread over the whole run.
+    order = sorted(((n + 0.5) / most, n, way) for way, most in rounds.items() for n in range(most))
+    blocks: dict[str, list[list[Block]]] = {way: [] for way in rounds}
+    for _, number, way in order:
+        sides = (0, 1) if number % 2 else (1, 0)
+        blocks[way].append([run_block(WAYS[way], twins, side, seconds) for side in sides])
+    # The profiler comes last, and is compared with the block before it.
+    before, profiled = (run_block(way, twins, 0, 1.5) for way in (control, profiler))
+    turns = Turns(twins)
+    step = statistics.median(took for _, took in turns.sides[0]) / twins.workload.steps_a_turn
+    title = f"{model}, {1000 * step:.1f} ms"
+    for way, pairs in blocks.items():
+        added = [100 * (math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1) for a, b in pairs]
+        starts = [500 * (turns.cost_of_start(a) + turns.cost_of_start(b)) for a, b in pairs]
+        cells = mean_with_interval(added, "%", 3), mean_with_interval(starts, " ms", 1)
+        row(title, way, len(pairs), *cells)
+    slowed = turns.ratio(profiled) / turns.ratio(before)
+    row(title, "torch.profiler", "", f"{100 * (slowed - 1):.1f}%", "")
+
+
+def parse_rounds(text: str) -> tuple[str, dict[str, int]]:
+    model, _, counts = text.partition(":")
+    rounds = {way: int(count) for way, count in (one.split("=") for one in counts.split(","))}
+    if model not in WORKLOADS or set(rounds) - set(WAYS) or min(rounds.values()) < 2:
+        raise ValueError
+    return model, rounds
+
+
+def main() -> None:
+    usual = "control=10,agent=20,live=5" + (",py-spy=2" if shutil.which("py-spy") else "")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=6, help="of a block")
+    parser.add_argument(
+        "plans",
+        nargs="*",
+        type=parse_rounds,
+        default=[parse_rounds(f"{model}:{usual}") for model in WORKLOADS],
+        help=f"one of {', '.join(WORKLOADS)}, with two rounds or more of each way: mlp:{usual}",
+    )
+    options = parser.parse_args()
+    row("Job", "Tracer", "Rounds", "Added to a step [95%]", "Its start, once")
+    with contextlib.ExitStack() as stack:
+        all_twins = [Twins(model, stack) for model, _ in options.plans]
+        for twins in all_twins:
+            twins.wait_until_ready()
+        for (model, rounds), twins in zip(options.plans, all_twins):
+            twins.start()
+            measure(model, twins, rounds, options.seconds)
+            for job in twins.jobs:
+                job.kill()
+
+
+if __name__ == "__main__":
+    main()
