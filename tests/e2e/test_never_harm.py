@@ -205,7 +205,7 @@ def test_unwinding_through_a_launch(start_job, gputrace, tmp_path, command):
 )
 @pytest.mark.uprobes
 def test_only_uretprobes_replace_a_return_address(start_job, gputrace, flags, whole):
-    program = [*READY, "backtrace=cuLaunchKernel", "backtrace=cuModuleGetFunction"]
+    program = [*READY, "backtrace=cuLaunchKernel", "backtrace=cuCtxGetDevice"]
     job = start_job(program)
     report = gputrace.follow(job, *flags)
     assert report.counts(job.pid)["cuLaunchKernel"] == 2

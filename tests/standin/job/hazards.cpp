@@ -40,8 +40,11 @@ void call(const std::string& function) {
   } else if (function == "cuMemcpyHtoDAsync_v2") {
     static char byte;
     CHECK(cuMemcpyHtoDAsync_v2(reinterpret_cast<CUdeviceptr>(&byte), &byte, 1, nullptr));
-  } else if (function == "cuLaunchKernel" || function == "cuModuleGetFunction") {
+  } else if (function == "cuLaunchKernel") {
     launch_busy_kernel(0, nullptr);
+  } else if (function == "cuCtxGetDevice") {
+    CUdevice device = 0;
+    CHECK(cuCtxGetDevice(&device));
   } else {
     CHECK(function != "cuLaunchKernelEx");
     call("ncclAllReduce");

@@ -129,13 +129,18 @@ Verbs all_verbs() {
   return verbs;
 }
 
+// Looked up once, as a real program does, and before any tracer comes.
+CUfunc_st* const kBusyKernel = []() noexcept {
+  CUfunction kernel = nullptr;
+  CHECK(cuModuleGetFunction(&kernel, nullptr, "busy"));
+  return kernel;
+}();
+
 }  // namespace
 
 void launch_busy_kernel(std::int64_t nanoseconds, CUstream stream) {
-  CUfunction kernel = nullptr;
-  CHECK(cuModuleGetFunction(&kernel, nullptr, "busy"));
   void* parameter = &nanoseconds;
-  CHECK(cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream, &parameter, nullptr));
+  CHECK(cuLaunchKernel(kBusyKernel, 1, 1, 1, 1, 1, 1, 0, stream, &parameter, nullptr));
 }
 
 void mark(const std::string& text) {
