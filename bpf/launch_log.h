@@ -59,6 +59,7 @@ static __always_inline __u64 innermost_frame(const struct launcher* launcher) {
 }
 
 // Copies the innermost frames, as they are, into the site. Returns their hash.
+// Each of `receivers` is left as the address of its value.
 static __always_inline __u64 copy_python_stack(const struct launcher* launcher) {
   const __u8 first_shim_owner = 3;  // such frames mark an entry from C
   const struct gt_python* python = &launcher->log->python;
@@ -69,6 +70,7 @@ static __always_inline __u64 copy_python_stack(const struct launcher* launcher) 
   for (int i = 0; i < GT_PYTHON_FRAMES && address; i++) {
     const __u64 bytes = opaque(python->frame_bytes) % GT_PYTHON_FRAME_BYTES;
     if (bpf_probe_read_user(launcher->frame, bytes, (void*)address)) break;
+    if (i < GT_PYTHON_RECEIVERS) stack->receivers[i] = address + python->locals;
     address = word_of_frame(launcher, python->previous);
     const __u64 owner = launcher->frame[opaque(python->owner) % GT_PYTHON_FRAME_BYTES];
     const int is_shim = python->owner && owner >= first_shim_owner;
@@ -88,6 +90,8 @@ static __always_inline void note_site(const struct launcher* launcher, struct gt
   into->time_ns = launcher->now;
   into->site = key.id;
   if (bpf_map_lookup_elem(&launch_sites, &key)) return;
+  __u64* receivers = site->python.receivers;
+  for (int i = 0; i < GT_PYTHON_RECEIVERS; i++) receivers[i] = read_word(receivers[i]);
   bpf_map_update_elem(&launch_sites, &key, site, BPF_NOEXIST);
 }
 

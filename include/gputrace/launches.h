@@ -7,6 +7,7 @@
 #define GT_LAUNCHES 1024  // about as many as the driver queues before a launch blocks
 #define GT_PYTHON_THREADS 8
 #define GT_PYTHON_FRAMES 24
+#define GT_PYTHON_RECEIVERS 6
 #define GT_PYTHON_FRAME_BYTES 128
 #define GT_CALLER_STACK_BYTES 3072
 #define GT_KERNEL_NAME_BYTES 512
@@ -27,6 +28,7 @@ struct gt_python {
     __u64 innermost;  // the address of the pointer to its innermost frame
   } threads[GT_PYTHON_THREADS];
   __s32 indirection;  // where that pointer leads to another first; else negative
+  __u32 locals;
   __u8 frame_bytes;
   __u8 previous;
   __u8 code;
@@ -40,6 +42,7 @@ struct gt_python_stack {
     __u64 code;
     __u64 position;
   } frames[GT_PYTHON_FRAMES];
+  __u64 receivers[GT_PYTHON_RECEIVERS];  // the `self` of the innermost frames
 };
 
 struct gt_process_key {

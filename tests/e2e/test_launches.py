@@ -89,6 +89,19 @@ def test_a_kernel_looked_up_before_we_came_has_a_line_and_no_name(start_job, gpu
     assert "last launched a kernel at " in report.findings[0]["summary"]
 
 
+def test_a_triton_kernel_is_named_by_its_python_object(start_job, gputrace):
+    before = """
+        class JITFunction:
+            def __init__(self):
+                self.__name__ = "spin_on_flag"
+            def run(self, seconds):
+                kernel(seconds)
+        spin = JITFunction(); spin.run(0)
+        """
+    report, _ = stall(start_job, gputrace, "spin.run(3600); sync()", before=before)
+    assert "last launched `spin_on_flag` at " in report.findings[0]["summary"]
+
+
 def test_nothing_is_called_the_last_while_a_kind_of_launch_is_dropped(start_job, gputrace):
     body = 'kernel(); kernel_until("never"); sync()'
     report, job = stall(start_job, gputrace, body, "--drop", "cuLaunchKernelEx")

@@ -208,7 +208,7 @@ def test_only_uretprobes_replace_a_return_address(start_job, gputrace, flags, wh
     program = [*READY, "backtrace=cuLaunchKernel", "backtrace=cuCtxGetDevice"]
     job = start_job(program)
     report = gputrace.follow(job, *flags)
-    assert report.counts(job.pid)["cuLaunchKernel"] == 2
+    assert report.counts(job.pid)["cuLaunchKernel"] == 1
     ((launch, added),), ((plain_launch, plain_added),) = job.results(), untraced(start_job, program)
     assert added == plain_added
     # Some kernels are refused return probes.

@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "collect/kernel_names.h"
+#include "collect/launch_origin.h"
 
 namespace gputrace::collect {
 namespace {
@@ -44,7 +45,11 @@ class LogReading {
     if (kernel.caller) launch.caller = kernel.caller->frame;
     if (launch.caller && launch.caller->function)
       launch.caller->function = short_function(*launch.caller->function);
-    launch.place = place_of(site->python);
+    if (inputs_.python != nullptr) {
+      LaunchOrigin origin = read_origin(inputs_.space.memory(), *inputs_.python, site->python);
+      launch.place = std::move(origin.place);
+      if (!launch.kernel) launch.kernel = std::move(origin.triton_kernel);
+    }
     launch.is_new = kernel.raw.first_ns == logged.time_ns;
     return launch;
   }
@@ -63,24 +68,6 @@ class LogReading {
       kernel->second.caller = names_.caller_of(kernel->second.raw);
     }
     return kernel->second;
-  }
-
-  // A frame whose code has been freed ends the stack, so that its caller is not taken for it.
-  std::optional<Place> place_of(const gt_python_stack& stack) const {
-    if (inputs_.python == nullptr) return std::nullopt;
-    const stacks::python::MeteredMemory memory(inputs_.space.memory());
-    stacks::python::CodeObjects codes(memory, *inputs_.python);
-    std::vector<PythonFrame> frames;
-    for (std::size_t i = 0; i < std::min<std::size_t>(stack.depth, GT_PYTHON_FRAMES); ++i) {
-      const auto [code, position] = stack.frames[i];
-      if (code == 0) continue;
-      auto frame = codes.describe(
-          {.code = code & ~stacks::python::kReferenceTag,
-           .position = inputs_.python->code_bytecode ? position : position & UINT32_MAX});
-      if (!frame) break;
-      frames.push_back(std::move(*frame));
-    }
-    return place_in(PythonStack(std::move(frames)));
   }
 
   const LaunchReader::Inputs& inputs_;
@@ -156,29 +143,6 @@ void FinishedWork::on_call(const CallEvent& call) {
 bool FinishedWork::covers(std::uint64_t stream, Nanos launched) const {
   const auto own = streams_.find(plain_stream(stream));
   return launched < all_streams_ || (own != streams_.end() && launched < own->second);
-}
-
-gt_python describe_for_probes(const stacks::python::Layout& layout,
-                              const std::map<int, stacks::PythonThread>& python,
-                              std::span<const Thread> threads, int pid) {
-  const auto last = std::max({layout.frame_previous, layout.frame_code, layout.frame_position,
-                              layout.frame_owner.value_or(0)});
-  if (last + 8 >= GT_PYTHON_FRAME_BYTES) return {};
-  gt_python described{
-      .indirection = layout.cframe_frame ? static_cast<int>(*layout.cframe_frame) : -1,
-      .frame_bytes = static_cast<std::uint8_t>(last / 8 * 8 + 8),
-      .previous = static_cast<std::uint8_t>(layout.frame_previous),
-      .code = static_cast<std::uint8_t>(layout.frame_code),
-      .position = static_cast<std::uint8_t>(layout.frame_position),
-      .owner = static_cast<std::uint8_t>(layout.frame_owner.value_or(0))};
-  std::size_t count = 0;
-  for (const Thread& thread : threads) {
-    // Autograd's threads work for the main thread, which is in backward() meanwhile.
-    const auto own = python.find(thread.name.starts_with("pt_autograd") ? pid : thread.tid);
-    if (own == python.end() || count == GT_PYTHON_THREADS) continue;
-    described.threads[count++] = {thread.tid, own->second.state + layout.thread_frame};
-  }
-  return described;
 }
 
 std::optional<Launches> LaunchReader::read(const Inputs& inputs, Nanos quiet) {

@@ -2,12 +2,11 @@
 
 #include <map>
 #include <optional>
-#include <span>
 
 #include "model/call_event.h"
 #include "model/launch.h"
 #include "probes/process_probes.h"
-#include "stacks/python/reader.h"
+#include "stacks/python/layout.h"
 
 namespace gputrace::collect {
 
@@ -23,11 +22,6 @@ class FinishedWork {
   std::map<std::uint64_t, Nanos> streams_;
   Nanos all_streams_ = 0;
 };
-
-// Tells the probes where the Python frames of each thread are, by tid.
-gt_python describe_for_probes(const stacks::python::Layout& layout,
-                              const std::map<int, stacks::PythonThread>& python,
-                              std::span<const Thread> threads, int pid);
 
 // Turns the probes' log of one process into names and lines. A reading may block.
 class LaunchReader {

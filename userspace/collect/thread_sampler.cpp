@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/hash.h"
+#include "collect/launch_origin.h"
 #include "host/procfs.h"
 #include "stacks/frame_names.h"
 

@@ -14,21 +14,20 @@ namespace {
 // A first lookup this long before the wait began says nothing about it.
 constexpr Nanos kLookupIsRecent = kSecond;
 
-// "spin_kernel at train.py:12", or "a kernel of libcublas.so.13 at train.py:12".
-std::string describe_launch(const Launch& launch) {
+std::string name_launch(const Launch& launch) {
+  if (launch.is_graph) return "a CUDA graph";
+  if (launch.kernel) return fmt::format("`{}`", short_function(*launch.kernel));
   const NativeFrame caller = launch.caller.value_or(NativeFrame());
-  const bool is_glue = caller.module.value_or("").starts_with("libffi");
-  const std::string what = launch.is_graph ? "a CUDA graph"
-                           : launch.kernel ? fmt::format("`{}`", short_function(*launch.kernel))
-                           : is_glue       ? "a kernel"
-                           : caller.module.value_or("").starts_with("__triton") ? "a Triton kernel"
-                           : caller.function
-                               ? fmt::format("a kernel of `{}`", short_function(*caller.function))
-                           : caller.module ? "a kernel of " + *caller.module
-                                           : "a kernel";
+  if (!caller.module || caller.module->starts_with("libffi")) return "a kernel";
+  if (caller.module->starts_with("__triton")) return "a Triton kernel";
+  return "a kernel of " + (caller.function ? "`" + *caller.function + "`" : *caller.module);
+}
+
+// "`spin_kernel` at train.py:12", or "a kernel of libcublas.so.13 at train.py:12".
+std::string describe_launch(const Launch& launch) {
   std::optional<Place> place = launch.place;
   if (place) place->library_function.reset();
-  return what + place_of(place);
+  return name_launch(launch) + place_of(place);
 }
 
 std::string list_launches(const std::vector<const Launch*>& launches, std::size_t most) {
