@@ -1,8 +1,14 @@
 """A kernel that never ends is named, with the line that launched it."""
 
+import sys
 import textwrap
 
+import pytest
 from harness import ROOT, await_patch
+from harness.paths import PYTHONS
+
+pytestmark = pytest.mark.uprobes
+each_python = pytest.mark.parametrize("python", [sys.executable, *PYTHONS])
 
 
 def stall(start_job, gputrace, body, *arguments, before="", ranks=1, **options):
@@ -20,7 +26,8 @@ def launches(report, job):
     return report.process(job.pid)["launches"]
 
 
-def test_a_lone_kernel_has_its_name_and_its_line(start_job, gputrace, tmp_path):
+@each_python
+def test_a_lone_kernel_has_its_name_and_its_line(start_job, gputrace, tmp_path, python):
     library = tmp_path / "site-packages"  # so that the stand-in's own lines are not the user's
     library.symlink_to(ROOT / "tests/standin/job")
     body = """
@@ -29,7 +36,7 @@ def test_a_lone_kernel_has_its_name_and_its_line(start_job, gputrace, tmp_path):
         kernel_until("never")
         sync()
         """
-    report, job = stall(start_job, gputrace, body, env={"PYTHONPATH": library})
+    report, job = stall(start_job, gputrace, body, env={"PYTHONPATH": library}, python=python)
     assert launches(report, job)["unfinished"] == 1
     line = job.line_of("never")
     assert f"last launched `wait_flag` at train.py:{line}" in report.findings[0]["summary"]
@@ -89,7 +96,8 @@ def test_a_kernel_looked_up_before_we_came_has_a_line_and_no_name(start_job, gpu
     assert "last launched a kernel at " in report.findings[0]["summary"]
 
 
-def test_a_triton_kernel_is_named_by_its_python_object(start_job, gputrace):
+@each_python
+def test_a_triton_kernel_is_named_by_its_python_object(start_job, gputrace, python):
     before = """
         class JITFunction:
             def __init__(self):
@@ -98,7 +106,7 @@ def test_a_triton_kernel_is_named_by_its_python_object(start_job, gputrace):
                 kernel(seconds)
         spin = JITFunction(); spin.run(0)
         """
-    report, _ = stall(start_job, gputrace, "spin.run(3600); sync()", before=before)
+    report, _ = stall(start_job, gputrace, "spin.run(3600); sync()", before=before, python=python)
     assert "last launched `spin_on_flag` at " in report.findings[0]["summary"]
 
 

@@ -5,8 +5,8 @@ from harness import KERNELS, run_in_vm
 
 PYTEST = ["env", "CI=true", "/usr/bin/python3", "-B", "-m", "pytest", "-p", "no:cacheprovider"]
 SUBJECTS = (
-    "communicators counts hostile_process leftovers never_harm scenarios stuck_calls targets "
-    "trace_command"
+    "communicators counts hostile_process launches leftovers never_harm scenarios stuck_calls "
+    "targets trace_command"
 )
 
 

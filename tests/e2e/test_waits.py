@@ -8,11 +8,9 @@ from pathlib import Path
 
 import pytest
 from harness import Child, Gputrace, frames, library_folder, wait_until
+from harness.paths import PYTHONS
 
 PROGRAM = Path(__file__).with_name("waiting_threads.py")
-PYTHONS = os.environ.get("GPUTRACE_TEST_PYTHONS", "").split(":")
-if PYTHONS == [""]:
-    PYTHONS = [str(path) for path in Path.home().glob(".pyenv/versions/3.12.*/bin/python3")]
 LOOKS = [(sys.executable, "--no-bpf"), *((python, "") for python in [sys.executable, *PYTHONS])]
 SECOND = 10**9
 

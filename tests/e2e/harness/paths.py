@@ -7,6 +7,11 @@ GPUTRACE = Path(os.environ.get("GPUTRACE", BUILD / "gputrace")).resolve()
 STANDIN = BUILD / "standin"
 TORCH_VENV = Path(os.environ.get("GPUTRACE_TORCH_VENV", ROOT / "build/torch")).resolve()
 
+# Other interpreters, beside the one that runs the tests.
+PYTHONS = os.environ.get("GPUTRACE_TEST_PYTHONS", "").split(":")
+if PYTHONS == [""]:
+    PYTHONS = [str(path) for path in Path.home().glob(".pyenv/versions/3.12.*/bin/python3")]
+
 
 def library_folder(library, variant=None):
     """Where a build of "cuda" or "nccl" is. tests/standin/README.md lists the variants."""
