@@ -16,7 +16,8 @@ def stall(start_job, gputrace, body, *arguments, before="", ranks=1, **options):
     program = textwrap.dedent(before) + 'sync(); mark("ready"); gate("go")\n'
     job = start_job(program + textwrap.dedent(body), ranks, **options)
     job.wait_for("ready")
-    tracer = gputrace.attach(job, "--stuck-after", "500ms", *arguments)
+    # With a budget, perf uprobes would not see the first syncs return.
+    tracer = gputrace.attach(job, "--stuck-after", "500ms", "--budget", "off", *arguments)
     job.open("go")
     tracer.wait_for_line("has been stuck in", times=ranks)
     return tracer.stop(), job

@@ -39,7 +39,8 @@ def test_a_container_has_other_pids_and_other_files_at_the_same_paths(
     job.open("go")
     tracer.wait_for_line("cuStreamSynchronize")
     report, pid = tracer.stop(), only_child(job.pid)
-    assert report.counts(pid) == ({**FIVE_COUNTS, "cuLaunchKernel": 1, "cuModuleGetFunction": 1} if HAS_UPROBES else {})
+    counts = {**FIVE_COUNTS, "cuLaunchKernel": 1, "cuModuleGetFunction": 1}
+    assert report.counts(pid) == (counts if HAS_UPROBES else {})
     assert report.process(pid)["communicators"][0]["size"] == 1
     (thread,) = report.stuck_threads(pid)
     assert thread["tid"] == pid

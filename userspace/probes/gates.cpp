@@ -37,6 +37,12 @@ std::uint8_t reporting_flags(CallKind kind) {
   }
 }
 
+bool is_launch(const gt_gate& gate) {
+  return gate.work != GT_NO_WORK && gate.work != GT_LOOKUP;
+}
+
+}  // namespace
+
 gt_work work_of(const Function* row) {
   if (row == nullptr) return GT_NO_WORK;
   if (row->name == "cuModuleGetFunction" || row->name == "cuLibraryGetKernel") return GT_LOOKUP;
@@ -44,12 +50,6 @@ gt_work work_of(const Function* row) {
   if (row->kind == CallKind::launch) return GT_KERNEL;
   return row->kind == CallKind::graph_launch ? GT_GRAPH : GT_NO_WORK;
 }
-
-bool is_launch(const gt_gate& gate) {
-  return gate.work != GT_NO_WORK && gate.work != GT_LOOKUP;
-}
-
-}  // namespace
 
 void Gates::declare(FunctionId id, const PlannedFunction& function, Api api, int copy,
                     bool report_first_entry) {

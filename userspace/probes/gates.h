@@ -11,6 +11,8 @@ namespace gputrace::probes {
 
 enum class ProbeKind { entry, exit };
 
+gt_work work_of(const Function* row);
+
 // How well one function of a process has been watched.
 struct ProbeCoverage {
   std::uint32_t epoch = 0;

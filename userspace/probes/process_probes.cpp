@@ -89,7 +89,8 @@ void ProcessProbes::add_probes(const PlannedFunction& function, FunctionId id, A
   // A perf uprobe takes tens of milliseconds to detach, and a job calls few of the functions. Those
   // that it calls only once are worth the wait, as is every call where there is no budget.
   const bool deferred = !attaches_together(*program_, tracee_) && program_->options().budget > 0 &&
-                        function.kind() != CallKind::init && function.kind() != CallKind::teardown;
+                        function.kind() != CallKind::init &&
+                        function.kind() != CallKind::teardown && work_of(function.row) != GT_LOOKUP;
   gates_.declare(id, function, api, copy, deferred);
   // Exits come first, so that no call is let in before its return can be seen.
   if (exit == GT_TRAP_RETURN_PROBE || !function.sites.returns.empty()) {
