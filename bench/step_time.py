@@ -44,7 +44,7 @@ class Twins:
         for side in 0, 1:
             for rank in range(self.workload.ranks):
                 os.mkfifo(self.pipes / f"{side}.{rank}")
-        program = [ROOT / "bench/twin.py", model, str(self.workload.steps_a_turn), self.pipes]
+        program = [f"{ROOT}/bench/twin.py", model, str(self.workload.steps_a_turn), str(self.pipes)]
         self.jobs = [
             stack.enter_context(Job(*program, side, ranks=self.workload.ranks)) for side in "01"
         ]

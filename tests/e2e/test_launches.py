@@ -136,6 +136,6 @@ def test_sampled_launches_give_no_last_one_but_a_first_use(start_job, gputrace):
     report = tracer.stop()
     verdict = report.findings[0]
     assert launches(report, job)["listed"] == []
-    assert "had just used `wait_flag` at " in verdict["summary"]
+    assert "Rank 0 used `wait_flag` at " in verdict["summary"]
     assert "last launched" not in verdict["summary"]
     assert any("--budget off" in line for line in verdict["advice"])

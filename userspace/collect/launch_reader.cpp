@@ -109,7 +109,9 @@ Launches read_log(const LaunchReader::Inputs& inputs, const gt_launch_log& log,
                   std::optional<Nanos> since) {
   LogReading reading(inputs);
   Launches launches;
-  if (log.looked_up > 0) launches.last_lookup = reading.describe(log.last_lookup);
+  const gt_launch& latest = log.launches[(log.launched - 1) % GT_LAUNCHES];
+  const bool has_gone_on = latest.time_ns > log.last_lookup.time_ns + kSecond;
+  if (log.looked_up > 0 && !has_gone_on) launches.last_lookup = reading.describe(log.last_lookup);
   if (!since) return launches;
   launches.since_ns = monotonic_to_wall(*since);
   const std::vector<Unfinished> all = find_unfinished(log, *since, inputs.finished, reading);

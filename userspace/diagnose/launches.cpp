@@ -5,14 +5,15 @@
 #include <algorithm>
 #include <functional>
 
-#include "base/units.h"
 #include "diagnose/stack_words.h"
 
 namespace gputrace::diagnose {
 namespace {
 
-// A first lookup this long before the wait began says nothing about it.
+// A first lookup this long before the wait began says nothing about it. While launches are sampled,
+// that beginning may be known only to a few seconds.
 constexpr Nanos kLookupIsRecent = kSecond;
+constexpr Nanos kLookupMayBeRecent = 10 * kSecond;
 
 std::string name_launch(const Launch& launch) {
   if (launch.is_graph) return "a CUDA graph";
@@ -67,6 +68,7 @@ struct Ahead {
   bool of_collective = false;
   bool was_sampled = false;
   const Launch* lookup = nullptr;  // of a new kernel, just before
+  Nanos lookup_lead = 0;           // at most
 };
 
 Ahead launched_ahead(const Job& job, const Rank& rank, const Finding& finding) {
@@ -84,15 +86,20 @@ Ahead launched_ahead(const Job& job, const Rank& rank, const Finding& finding) {
     ahead.listed.clear();
   ahead.was_sampled = ahead.listed.empty() && !(launches->since_ns && launches->since_ns < began);
   const auto& lookup = launches->last_lookup;
-  if (ahead.was_sampled && lookup && began - lookup->time_ns < kLookupIsRecent)
+  if (!ahead.was_sampled || !lookup || (called && lookup->time_ns > *called)) return ahead;
+  ahead.lookup_lead = std::max<Nanos>(began - lookup->time_ns, 0);
+  const bool is_exact = called || !rank.wait_is_lower_bound;
+  if (ahead.lookup_lead < (is_exact ? kLookupIsRecent : kLookupMayBeRecent))
     ahead.lookup = &*lookup;
   return ahead;
 }
 
 // To follow the name of the rank. Empty if nothing is known.
 std::string describe_ahead(const Ahead& ahead) {
-  if (ahead.lookup != nullptr)
-    return fmt::format("had just used {} for the first time", describe_launch(*ahead.lookup));
+  if (ahead.lookup != nullptr) {
+    return fmt::format("used {} for the first time within {} s before",
+                       describe_launch(*ahead.lookup), ahead.lookup_lead / kSecond + 1);
+  }
   if (ahead.listed.empty()) return "";
   const Launch& last = *ahead.listed.back();
   std::string text = fmt::format("last launched {}{}", describe_launch(last),
