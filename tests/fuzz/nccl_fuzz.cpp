@@ -25,6 +25,7 @@ void gputrace::fuzz::run(std::string_view input) {
   nccl::read_proxy_use(object, build.layout);
   nccl::read_operations(object, build.layout, found.launched_total);
   nccl::read_kernel_counters(object, build);
-  nccl::read_shared_memory(object, build.layout, std::array{0, 1}, {0, RepeatedMemory::kEnd});
+  build.shared_memory_transport = {0, RepeatedMemory::kEnd};
+  nccl::read_shared_memory(object, {memory, memory, build, 0}, std::array{0, 1});
   nccl::read_transfers(object, build.layout, found.launched_total);
 }

@@ -46,8 +46,9 @@ bool may_wait_uncounted(const Job& job, const Rank& rank) {
          std::ranges::any_of(rank.memberships, [&](const Membership& membership) {
            const Member& member = job.member_of(membership);
            const Progress& progress = member.progress;
-           // PyTorch counts what it captures into a graph, and NCCL does not.
-           const bool captured = progress.launched && progress.finished > progress.launched;
+           // Before 2.15 PyTorch counts what it captures into a graph, and NCCL does not.
+           const bool captured = member.communicator->has_graphs ||
+                                 (progress.launched && progress.finished > progress.launched);
            return captured || (progress.launched == 0U && member.communicator->operations.empty());
          });
 }

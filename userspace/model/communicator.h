@@ -152,6 +152,8 @@ struct Communicator {
   bool idle_is_lower_bound = false;        // it has not moved since we began to look
   std::optional<std::string> async_error;  // "ncclRemoteError"; null if none or unknown
   std::optional<bool> blocking;
+  // A CUDA graph holds, or held, some of its operations. Nothing counts their replays.
+  bool has_graphs = false;
   std::optional<int> tid;  // the thread that last used it
   // The ranks that NCCL places on this rank's host, this one included.
   std::optional<std::vector<int>> local_ranks;
@@ -176,6 +178,7 @@ struct Communicator {
     GPUTRACE_FIELD(idle_is_lower_bound);
     GPUTRACE_FIELD(async_error);
     GPUTRACE_FIELD(blocking);
+    GPUTRACE_FIELD(has_graphs);
     GPUTRACE_FIELD(tid);
     GPUTRACE_FIELD(local_ranks);
     GPUTRACE_FIELD(operations);

@@ -159,7 +159,7 @@ bool CommunicatorHistory::may_come_from(const InitCall& init) const {
 }
 
 void CommunicatorHistory::take_counts(const CommunicatorReading& one, const Reading& reading) {
-  has_graphs_ |= one.has_graphs;
+  has_graphs_ |= one.found.has_graphs;
   if (one.counter_unreliable || has_graphs_) sequence_.distrust_counter(!one.counter_unreliable);
   const auto total = one.found.launched_total;
   if (!total) return;
@@ -257,6 +257,7 @@ Communicator CommunicatorHistory::describe(Nanos now) const {
   Communicator communicator = description_;
   communicator.operations = merge_operations(std::move(view.entries));
   communicator.finished_total = view.finished;
+  communicator.has_graphs = has_graphs_;
   communicator.launched.clear();
   communicator.launched_total.reset();
   if (view.counts && description_.size != 1) {

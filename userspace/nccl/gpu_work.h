@@ -14,8 +14,8 @@ namespace gputrace::nccl {
 std::optional<GpuWork> read_kernel_counters(const Object& communicator, const Build& build);
 
 // By the steps on the rank's connections for collectives. Null unless all of those within its host
-// use shared memory, and each channel leads both in and out. `transport` is NCCL's shmTransport.
-std::optional<GpuWork> read_shared_memory(const Object& communicator, const Layout& layout,
-                                          std::span<const int> local_ranks, AddressRange transport);
+// use shared memory, and each channel leads both in and out.
+std::optional<GpuWork> read_shared_memory(const Object& communicator, const LoadedCopy& copy,
+                                          std::span<const int> local_ranks);
 
 }  // namespace gputrace::nccl

@@ -39,4 +39,14 @@ class Object {
   std::uint64_t address_;
 };
 
+// A copy of NCCL in a process.
+struct LoadedCopy {
+  const PagedMemory& memory;
+  const host::Memory& segments;  // the same, with what its GPUs share in host memory
+  const Build& build;
+  std::uint64_t bias;
+
+  Object global(std::uint64_t address) const { return {memory, address != 0 ? address + bias : 0}; }
+};
+
 }  // namespace gputrace::nccl

@@ -6,11 +6,10 @@
 
 #include "base/units.h"
 #include "nccl/communicator_fields.h"
-#include "nccl/gpu_work.h"
+#include "nccl/communicator_reader.h"
 #include "nccl/library.h"
-#include "nccl/proxy.h"
-#include "nccl/rdma_connections.h"
 #include "nccl/scan.h"
+#include "target/pinned_segments.h"
 
 namespace gputrace::nccl {
 namespace {
@@ -20,22 +19,9 @@ constexpr std::int64_t kMostListed = 8192;
 constexpr std::size_t kPagesPerReading = 32768;
 constexpr Nanos kLongestScanDelay = 10 * kMinute;
 
-// What we remember of a communicator between readings.
-struct Known {
-  std::optional<std::string> id;
-  std::optional<std::uint64_t> total;
-  std::optional<std::vector<int>> local_ranks;
-  bool had_graphs = false;
-  bool unreliable = false;
-};
-
-struct Target {
-  const PagedMemory& memory;
-  const Build& build;
-  std::uint64_t bias;
+struct Target : LoadedCopy {
   const LibraryFacts& facts;
 
-  Object global(std::uint64_t address) const { return {memory, address != 0 ? address + bias : 0}; }
   bool is_unused() const { return global(build.network_started).get({0, 4}) == 0; }
   bool alive() const { return build.code == 0 || global(build.code).get({0, 1}).has_value(); }
 };
@@ -53,81 +39,13 @@ Scan listed_communicators(const Target& target) {
   return listed;
 }
 
-bool may_use_proxy(const Object& communicator, const Layout& layout) {
-  if (const auto use = read_proxy_use(communicator, layout)) return use->own || use->another_ranks;
-  const auto local = read_local_ranks(communicator, layout);
-  return !local || std::ssize(*local) != communicator.get(layout.size);
-}
-
-bool counter_misleads(const Object& communicator, const Target& target, bool had_graphs) {
-  const Build& build = target.build;
-  const bool shared = build.counter->pointer_offset &&
-                      communicator.follow(build.layout.shared).get(build.layout.shared_users) > 1;
-  // With this, or with graphs, NCCL counts in a callback that only ranks with network work get.
-  const bool launch_blocks = target.global(build.launch_blocking).word({0, 1}) != 0;
-  if (shared || (launch_blocks && build.version < release(27))) return true;
-  // From 2.26 the others count at launch. That callback still queues behind a graph's own, which
-  // wait for the GPU (ncclLaunchPrepare in src/enqueue.cc, 2.26 to 2.30).
-  return had_graphs && (build.version < release(26) || may_use_proxy(communicator, build.layout));
-}
-
-// The tasks are of use only if nothing was launched while we read them.
-std::vector<Operation> steady_operations(const Object& communicator, const Target& target,
-                                         std::optional<std::uint64_t> total) {
-  if (!total) return {};
-  std::vector<Operation> operations = read_operations(communicator, target.build.layout, total);
-  target.memory.forget();
-  Communicator after;
-  read_counts(communicator, *target.build.counter, after);
-  if (after.launched_total != total) return {};
-  return operations;
-}
-
-std::optional<GpuWork> read_gpu_work(const Object& communicator, const Target& target,
-                                     const Known& known) {
-  // Nothing counts a graph's replays, so work that waits may be a replay that was never launched.
-  if (known.had_graphs) return std::nullopt;
-  if (auto counted = read_kernel_counters(communicator, target.build)) return counted;
-  if (!known.local_ranks) return std::nullopt;
-  const auto [start, size] = target.build.shared_memory_transport;
-  return read_shared_memory(communicator, target.build.layout, *known.local_ranks,
-                            {start + target.bias, size});
-}
-
-CommunicatorReading read_one(const Object& communicator, const Target& target, bool thorough,
-                             Known& known) {
-  const Layout& layout = target.build.layout;
-  Communicator found = read_description(communicator, target.build);
-  if (found.id != known.id) known = {.id = found.id};
-  known.had_graphs |= communicator.get(layout.graph_plans) > 0;
-  // A communicator of one rank only copies, and counts nothing.
-  if (target.build.counter && found.size > 1) {
-    known.unreliable |= counter_misleads(communicator, target, known.had_graphs);
-    if (!known.unreliable) read_counts(communicator, *target.build.counter, found);
-  }
-  const bool launching = known.total && known.total != found.launched_total;
-  known.total = found.launched_total;
-  // Teardown frees what the communicator points to.
-  if (found.state != CommunicatorState::destroying) {
-    if (thorough) found.operations = steady_operations(communicator, target, found.launched_total);
-    if (thorough)
-      found.rdma_connections = read_rdma_connections(target.memory, communicator, layout);
-    if (thorough || !launching) {
-      if (!known.local_ranks) known.local_ranks = read_local_ranks(communicator, layout);
-      found.gpu_work = read_gpu_work(communicator, target, known);
-      found.transfers = read_transfers(communicator, layout,
-                                       known.had_graphs ? std::nullopt : found.launched_total);
-    }
-  }
-  if (thorough) found.local_ranks = known.local_ranks;
-  return {communicator.address(), std::move(found), known.unreliable, known.had_graphs};
-}
-
 // The copies that may be in use. A hint or a search can bring one the communicator of another, so
 // those that can best tell their own come first.
-std::vector<Target> targets_of(std::span<const target::Module> copies, const PagedMemory& memory) {
+std::vector<Target> targets_of(std::span<const target::Module> copies, const PagedMemory& memory,
+                               const host::Memory& segments) {
   const auto target_of = [&](const target::Module& copy) {
-    return Target{memory, copy.elf->derived<Build>(), copy.bias, library_facts(*copy.elf)};
+    return Target{{memory, segments, copy.elf->derived<Build>(), copy.bias},
+                  library_facts(*copy.elf)};
   };
   if (copies.size() == 1) return {target_of(copies.front())};
   std::multimap<std::pair<bool, bool>, Target> ranked;
@@ -156,7 +74,7 @@ void drop_shared_ids(std::vector<CommunicatorReading>& communicators) {
 }  // namespace
 
 struct Reader::Copy {
-  std::map<std::uint64_t, Known> known;
+  std::map<std::uint64_t, CommunicatorReader> known;
   std::optional<Nanos> next_scan;
   Nanos scan_delay = kSecond / 2;
   std::optional<std::string> scan_problem;
@@ -231,7 +149,7 @@ struct Reader::Copy {
         reading.freed.push_back(address);
         known.erase(address);
       } else if (is_known || known.size() < kMostKnown) {
-        auto one = read_one(communicator, target, reading.thorough, known[address]);
+        auto one = known[address].read(communicator, target, reading.thorough);
         if (!target.memory.exhausted()) reading.communicators.push_back(std::move(one));
       } else {
         reading.problem = fmt::format("only {} of its communicators were read", kMostKnown);
@@ -251,7 +169,8 @@ Reading Reader::read(const target::AddressSpace& space, std::span<const target::
     return std::ranges::count(copies, entry.first, &target::Module::bias) == 0;
   });
   const PagedMemory memory(space.memory(), space.mappings(), kPagesPerReading);
-  const std::vector<Target> targets = targets_of(copies, memory);
+  const target::PinnedSegments segments(memory, space.mappings(), space.tid());
+  const std::vector<Target> targets = targets_of(copies, memory, segments);
   std::vector<std::vector<std::uint64_t>> candidates(targets.size());
   for (std::size_t i = 0; i < targets.size(); ++i) {
     auto& copy = copies_[targets[i].bias];

@@ -15,7 +15,6 @@ struct CommunicatorReading {
   Communicator found;  // the fields that memory gives
   // Its counter also counts for other communicators, or differs between ranks for no fault.
   bool counter_unreliable = false;
-  bool has_graphs = false;  // a CUDA graph holds some of its operations
 };
 
 // A hint with this bit set is where an init call in progress stores its communicator.

@@ -12,7 +12,9 @@
 namespace gputrace::nccl {
 namespace {
 
-constexpr std::uint64_t kSegmentAlignment = 4096;
+constexpr std::uint64_t kCountersPage = 4096;
+constexpr std::size_t kMostSharingRanks = 64;
+constexpr std::size_t kMostSharedConnections = 1024;
 constexpr StructMember kLineNumber{4, 4};
 // Each peer has two connectors in each direction.
 constexpr int kForCollectives = 0;
@@ -23,19 +25,22 @@ struct Steps {
   std::uint64_t waiting = 0;
 };
 
-std::optional<Steps> read_steps(const Object& connector, const Layout& layout) {
-  const Object head = connector.follow(layout.connector_head);
-  const Object tail = connector.follow(layout.connector_tail);
-  const Object lines = connector.follow(layout.connector_buffers);
+std::optional<Steps> read_steps(const Object& connector, const LoadedCopy& copy) {
+  const Layout& layout = copy.build.layout;
+  const Object head(copy.segments, connector.word(layout.connector_head));
+  const Object tail(copy.segments, connector.word(layout.connector_tail));
+  const Object lines(copy.segments, connector.word(layout.connector_buffers));
   const std::uint64_t bytes = connector.word(layout.connector_buffers, 1) - lines.address();
+  // Each end has a segment that begins with a counter's page. In one of them the lines follow.
+  const std::uint64_t segment = lines.address() - kCountersPage;
+  if ((head.address() | tail.address()) % kCountersPage != 0 || bytes == 0 || bytes >> 30 != 0 ||
+      (segment != head.address() && segment != tail.address())) {
+    return std::nullopt;
+  }
   // The head is read first, so that it cannot seem to have passed what was written.
   const auto taken = head.get({0, 8});
   const auto written = tail.get({0, 8});
-  if (taken < 0 || written < 0 || *written - *taken > std::int64_t{kSlots} ||
-      (head.address() | tail.address() | lines.address()) % kSegmentAlignment != 0 || bytes == 0 ||
-      bytes >> 30 != 0) {
-    return std::nullopt;
-  }
+  if (taken < 0 || written < 0 || *written - *taken > std::int64_t{kSlots}) return std::nullopt;
   Steps steps{static_cast<std::uint64_t>(*taken),
               static_cast<std::uint64_t>(std::max<std::int64_t>(*written - *taken, 0))};
   // A step with nothing to carry writes no line, so a later slot may be the first to show.
@@ -52,15 +57,15 @@ std::optional<Steps> read_steps(const Object& connector, const Layout& layout) {
 
 }  // namespace
 
-std::optional<GpuWork> read_shared_memory(const Object& communicator, const Layout& layout,
-                                          std::span<const int> local_ranks,
-                                          AddressRange transport) {
-  if (!layout.connector_head || layout.channel_peers.elements > kMostChannels ||
-      !has_own_resources(communicator, layout)) {
+std::optional<GpuWork> read_shared_memory(const Object& communicator, const LoadedCopy& copy,
+                                          std::span<const int> local_ranks) {
+  const Layout& layout = copy.build.layout;
+  if (local_ranks.size() > kMostSharingRanks || !layout.connector_head ||
+      layout.channel_peers.elements > kMostChannels || !has_own_resources(communicator, layout)) {
     return std::nullopt;
   }
   GpuWork work{.counter = WorkCounter::shared_memory};
-  bool is_connected = false;
+  std::size_t connections = 0;
   for (std::uint32_t channel = 0; channel < layout.channel_peers.elements; ++channel) {
     const Object peers = communicator.follow(layout.shared).follow(layout.channel_peers, channel);
     std::array<bool, 2> connects{};  // by whether it sends
@@ -74,10 +79,12 @@ std::optional<GpuWork> read_shared_memory(const Object& communicator, const Layo
           connector(kForSendsAndReceives).get(layout.connector_transport) != 0;
       const auto way = connector(kForCollectives).get(layout.connector_transport);
       if (way == 0) continue;
-      if (!way || !transport.holds(*way)) return std::nullopt;
-      const auto steps = read_steps(connector(kForCollectives), layout);
+      if (!way || !copy.build.shared_memory_transport.holds(*way - copy.bias) ||
+          ++connections > kMostSharedConnections)
+        return std::nullopt;
+      const auto steps = read_steps(connector(kForCollectives), copy);
       if (!steps) return std::nullopt;
-      is_connected = connects[sends ? 1 : 0] = true;
+      connects[sends ? 1 : 0] = true;
       if (sends && steps->waiting > 0) work.started = true;
       if (sends) continue;
       work.taken += steps->taken;
@@ -87,7 +94,7 @@ std::optional<GpuWork> read_shared_memory(const Object& communicator, const Layo
   }
   // A GPU that runs a collective takes what is there, unless it has no room to pass it on.
   if (work.waiting > 0 && !work.started) work.started = false;
-  return is_connected ? std::optional(work) : std::nullopt;
+  return connections > 0 ? std::optional(work) : std::nullopt;
 }
 
 }  // namespace gputrace::nccl

@@ -116,6 +116,16 @@ TEST_F(GpuCountersOfAbsent, DataAlsoWaitsForARankThatHasNotLaunched) {
   verdict(job, "rank_absent", {1});
 }
 
+TEST(Graphs, ARankThatStopsReplayingIsAbsentIfNcclShowsAGraph) {
+  JobBuilder job(3);
+  for (const int rank : {0, 2}) job.wait(rank);
+  job.sleep(1);
+  job.attach_late();
+  verdict(job, "unexplained_stall", {});
+  for (const int rank : {0, 1, 2}) job.comm(rank).has_graphs = true;
+  verdict(job, "rank_absent", {1});
+}
+
 class GpuCountersOfTwoHosts : public GpuCounters {
  protected:
   GpuCountersOfTwoHosts() : GpuCounters({}, 2) { add_group("world", 38, 37); }

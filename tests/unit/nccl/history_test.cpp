@@ -147,7 +147,7 @@ TEST_F(Lifecycle, AGraphLaunchIsProgressForCommunicatorsInGraphs) {
   EXPECT_EQ(history.last_progress(), now);
   EXPECT_TRUE(last().idle_is_lower_bound);
   Reading captured = reading();
-  captured.communicators[0].has_graphs = true;
+  captured.communicators[0].found.has_graphs = true;
   history.on_reading(captured);
   enter("cuGraphLaunch");
   EXPECT_EQ(last().idle_ns, 0);

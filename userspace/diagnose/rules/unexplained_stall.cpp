@@ -99,8 +99,8 @@ void note_what_is_ruled_out(const Job& job, const Stall& stall, Finding& finding
              })) {
     finding.evidence.emplace_back(
         "Not ruled out: a kernel that never ends on one GPU, or a stopped transfer. NCCL keeps "
-        "step counters in host memory only for the network, not for NVLink, PCIe or shared "
-        "memory.");
+        "step counters in host memory for the network and shared memory, but not for NVLink or "
+        "PCIe.");
   }
 }
 
