@@ -18,6 +18,16 @@ from tracers import DIES_WITH_US, GPUTRACE, ROOT, free_port, wait_until
 STANDINS = Path(GPUTRACE).parent / "standin"
 # A hung rank spins on the GPU, which others may be waiting for.
 LONGEST_HANG_SECONDS = 55
+ONE_GPU = {
+    "OMP_NUM_THREADS": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "NCCL_NET": "Socket",
+    "NCCL_IB_DISABLE": "1",
+    "NCCL_NET_PLUGIN": "none",
+    "NCCL_MNNVL_ENABLE": "0",
+    "NCCL_NVLS_ENABLE": "0",
+}
 
 
 def standin_environment(folder: Path, job: str) -> dict[str, str]:
@@ -54,14 +64,7 @@ class Job:
             "MASTER_ADDR": "127.0.0.1",
             "MASTER_PORT": str(free_port()),
             "WORLD_SIZE": str(ranks),
-            "OMP_NUM_THREADS": "1",
-            "GLOO_SOCKET_IFNAME": "lo",
-            "NCCL_SOCKET_IFNAME": "lo",
-            "NCCL_NET": "Socket",
-            "NCCL_IB_DISABLE": "1",
-            "NCCL_NET_PLUGIN": "none",
-            "NCCL_MNNVL_ENABLE": "0",
-            "NCCL_NVLS_ENABLE": "0",
+            **ONE_GPU,
             "NCCL_RAS_ADDR": f"127.0.0.1:{self.ras_port}",
         }
         if standin:
