@@ -9,6 +9,7 @@ gputrace_precompile(test_headers ${GPUTRACE_COMMON_HEADERS} <gmock/gmock.h>)
 target_link_libraries(test_headers PRIVATE unit_test)
 
 # tests/unit/LAYER/*.cpp becomes the program LAYER_test.
+add_custom_target(unit_tests)
 file(GLOB folders CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/unit/*)
 foreach(folder IN LISTS folders)
   cmake_path(GET folder FILENAME layer)
@@ -23,6 +24,7 @@ foreach(folder IN LISTS folders)
     GPUTRACE_SOURCE_DIR="${PROJECT_SOURCE_DIR}" GPUTRACE_BUILD_DIR="${PROJECT_BINARY_DIR}")
   target_include_directories(${layer}_test PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
   target_link_libraries(${layer}_test PRIVATE gputrace_${layer} unit_test)
+  add_dependencies(unit_tests ${layer}_test)
   add_test(NAME ${layer} COMMAND ${layer}_test)
 endforeach()
 # One of its properties goes through a saved report.

@@ -11,6 +11,10 @@ from test_vm_tracing import PYTEST, SUBJECTS
 
 BUILD = ROOT / "build/arm64-tests"
 KERNELS = ["6.1-arm64", "6.12-arm64-16k"]
+WITHOUT_UPROBES = (
+    "communicators hostile_process never_harm rootless run scenarios scenarios_reported "
+    "stuck_calls targets trace_command wait_verdicts waits"
+)
 
 
 @pytest.fixture(autouse=True)
@@ -45,11 +49,29 @@ def test_without_uprobes(kernel):
     assert " passed" in run_in_vm(kernel, *PYTEST, "tests/e2e/test_without_uprobes.py")
 
 
+def run_subject(subject, *variables):
+    """A test that fails may first wait out its patience, so a few failures end the run."""
+    command = ["env", *variables, *PYTEST, "--maxfail=3", f"tests/e2e/test_{subject}.py"]
+    assert " passed" in run_in_vm("6.12-arm64-16k", "--timeout=1200", *command)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("subject", [*SUBJECTS.split(), "waits"])
+@pytest.mark.parametrize("subject", WITHOUT_UPROBES.split())
+def test_tracing_by_default(subject):
+    run_subject(subject)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("subject", SUBJECTS.split())
 def test_tracing_with_uprobes(subject):
-    command = ["env", "GPUTRACE_TEST_FLAGS=--uprobes", *PYTEST, f"tests/e2e/test_{subject}.py"]
-    assert " passed" in run_in_vm("6.12-arm64-16k", *command)
+    run_subject(subject, "GPUTRACE_TEST_FLAGS=--uprobes")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("layer", sorted(path.name for path in ROOT.glob("tests/unit/*/")))
+def test_unit_tests(layer):
+    command = ["--timeout=1200", BUILD / f"tests/{layer}_test", "--gtest_brief=1"]
+    assert "[  PASSED  ]" in run_in_vm("6.12-arm64-16k", *command)
 
 
 @pytest.fixture(scope="module")

@@ -63,6 +63,8 @@ def test_yama(start_job, gputrace, launch):  # noqa: F811
 
 @in_guest
 def test_linux_5_10(start_job, gputrace):
+    """RHEL 8.10's kernel has the same features."""
+    Path("/proc/sys/kernel/yama/ptrace_scope").write_text("0")
     job = hang(start_job, AS_OWNER)
     as_root, as_owner = (trace(gputrace, job, prefix=who) for who in ((), AS_OWNER))
     for report in as_root, as_owner:

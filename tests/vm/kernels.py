@@ -81,7 +81,7 @@ def apt_options_for_old_release(folder: Path) -> list[str]:
 
 def download(version: str, folder: Path) -> Path:
     if version not in KERNELS:
-        raise VmError(f"no kernel '{version}': give {', '.join(KERNELS)} or the path of a .deb")
+        raise VmError(f"no kernel '{version}': give {', '.join(KERNELS)}, a .deb or a folder")
     apt = apt_options_for_old_release(folder) if version in OLD_KERNELS else []
     words = output_of("apt-cache", *apt, "depends", KERNELS[version]).split()
     if "Depends:" not in words:
@@ -104,7 +104,10 @@ def unpack(package: Path, scratch: Path, into: Path) -> None:
 
 
 def prepare_kernel(kernel: str) -> Path:
-    """The folder with `vmlinuz` and the modules. `kernel` is a key of KERNELS, or a .deb."""
+    """The folder with `vmlinuz` and the modules. `kernel` is a key of KERNELS, a .deb, or such
+    a folder."""
+    if Path(kernel, "vmlinuz").exists():
+        return Path(kernel).resolve()
     kept = zlib.crc32(" ".join(MODULES + RDMA_MODULES).encode())
     folder = CACHE / f"{Path(kernel).name.removesuffix('.deb')}-{kept:08x}"
     if folder.is_dir():
