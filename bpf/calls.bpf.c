@@ -111,12 +111,20 @@ static __always_inline void submit_quietly(struct gt_call_event* event) {
 }
 
 // A trap costs a real job twice what it costs a tight loop, since each evicts the other's cache
-// lines. The longer the job has run since the last one, the more of the kernel's path is cold too.
-static __always_inline __u64 cost_of(const struct hit* hit, __u64 since_last_ns) {
+// lines. The longer the job has run since it called this function, the more of the probe's own path
+// is cold too, at the entry and again at the return.
+static __always_inline __u64 cost_of(const struct hit* hit) {
   const __u64 coldest_ns = 12000;
-  const __u64 cold_ns = since_last_ns / 16;
-  return 2 * trap_cost_ns[opaque(hit->cookie.parts.trap) % GT_TRAP_KINDS] +
-         (cold_ns < coldest_ns ? cold_ns : coldest_ns);
+  struct gt_thread_calls* thread = hit->thread;
+  __u64 cold_ns = thread->cold_return_ns;
+  if (!hit->cookie.parts.is_return) {
+    const __u64 entered_ns =
+        thread->last_entry_ns[opaque(hit->cookie.parts.function) % GT_ENTRY_TIMES];
+    cold_ns = (hit->now - (is_query(hit) ? thread->charged_ns : entered_ns)) / 16;
+    if (cold_ns > coldest_ns) cold_ns = coldest_ns;
+  }
+  thread->cold_return_ns = hit->cookie.parts.is_return ? 0 : cold_ns;
+  return 2 * trap_cost_ns[opaque(hit->cookie.parts.trap) % GT_TRAP_KINDS] + cold_ns;
 }
 
 // A probe that returns early still pays for the trap, so all that we can do about an overspent
@@ -124,11 +132,13 @@ static __always_inline __u64 cost_of(const struct hit* hit, __u64 since_last_ns)
 static __always_inline void charge(struct hit* hit) {
   struct gt_thread_calls* thread = hit->thread;
   const __u64 elapsed = hit->now - thread->charged_ns;
+  hit->cost_ns = cost_of(hit);
   thread->charged_ns = hit->now;
-  hit->cost_ns = cost_of(hit, elapsed);
   if (!credit_divisor) return;
-  const __s64 most = hit->process->is_sampled ? window_credit_ns : most_credit_ns;
-  __s64 credit = thread->credit_ns + (__s64)(elapsed / credit_divisor);
+  // Opening and closing windows costs too, and no thread is charged for that.
+  const int is_sampled = hit->process->is_sampled != 0;
+  const __s64 most = is_sampled ? window_credit_ns : most_credit_ns;
+  __s64 credit = thread->credit_ns + (__s64)(elapsed / credit_divisor >> is_sampled);
   if (credit >= most) {
     credit = most;
     thread->alarm_below_ns = 0;

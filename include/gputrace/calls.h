@@ -138,7 +138,8 @@ struct gt_thread_calls {
   __s64 credit_ns;
   __s64 alarm_below_ns;
   __u64 charged_ns;
-  __u64 last_hit_ns;  // 0 if it has made only queries
+  __u64 cold_return_ns;  // what the next return costs beyond its trap
+  __u64 last_hit_ns;     // 0 if it has made only queries
   // The query that it is in.
   __u64 query_sp;
   __u64 query_handle;

@@ -64,6 +64,15 @@ def own_times(ends, steps):
     return [b - a for a, b in itertools.pairwise(ends) if begin < (a + b) / 2 <= end]
 
 
+def agrees_with_own_times(name, steps, own):
+    deciles = statistics.quantiles(own, n=10)
+    error = steps["mean_ns"] / statistics.mean(own) - 1
+    print(f"{name}: p50 {steps['p50_ns'] / deciles[4] - 1:+.2%}, mean {error:+.2%}", flush=True)
+    # On a busy host the median depends on where in the step the clock is read.
+    is_middling = deciles[3] * 0.98 < steps["p50_ns"] < deciles[5] * 1.02
+    return steps["by_optimizer"] and abs(error) < 0.02 and is_middling
+
+
 def stragglers(report):
     found = [finding for finding in report.findings if finding["kind"] == "straggler"]
     return [
@@ -183,13 +192,7 @@ def test_a_healthy_job_has_its_own_step_time_and_no_finding(stepping_job, gputra
     for process in ranks_of(report):
         steps = process["steps"]
         own = own_times(job.ends(process["rank"] or 0), steps)
-        mean, deciles = statistics.mean(own), statistics.quantiles(own, n=10)
-        errors = steps["p50_ns"] / deciles[4] - 1, steps["mean_ns"] / mean - 1
-        print(f"{arguments}: p50 {errors[0]:+.2%}, mean {errors[1]:+.2%}")
-        assert steps["by_optimizer"]
-        assert steps["mean_ns"] == pytest.approx(mean, rel=0.02)
-        # On a busy host the median depends on where in the step the clock is read.
-        assert deciles[3] * 0.98 < steps["p50_ns"] < deciles[5] * 1.02
+        assert agrees_with_own_times(arguments, steps, own)
 
 
 def run_standin(start_job, gputrace, step, ranks=1, before="", steps=20):

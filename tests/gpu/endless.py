@@ -55,5 +55,8 @@ torch.cuda.synchronize()
 (FOLDER / f"ready.{RANK}").touch()
 while not (FOLDER / "go").exists():
     time.sleep(0.01)
-for left in reversed(range(2000 if "-hot" in KIND else 5)):
+until = time.monotonic() + 3
+while "-hot" in KIND and time.monotonic() < until:
+    step(False)
+for left in reversed(range(5)):
     step(left == 0 and RANK == RANKS - 1)

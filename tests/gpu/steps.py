@@ -2,7 +2,6 @@
 
 import os
 import signal
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -11,7 +10,7 @@ from pathlib import Path
 
 from expected import first_finding
 from jobs import ONE_GPU
-from test_steps import JOB, line_of, own_times
+from test_steps import JOB, agrees_with_own_times, line_of, own_times
 from tracers import DIES_WITH_US, Tracer, wait_until
 
 
@@ -43,10 +42,7 @@ def step_time(arguments, stem):
     for process in ranks:
         steps = process["steps"]
         own = own_times(ends[process["rank"] or 0], steps)
-        median = steps["p50_ns"] / statistics.median(own) - 1
-        mean = steps["mean_ns"] / statistics.mean(own) - 1
-        print(f"{stem.name}: by {steps['source']}, p50 {median:+.2%}, mean {mean:+.2%}", flush=True)
-        agreed &= steps["by_optimizer"] and max(abs(median), abs(mean)) < 0.02
+        agreed &= agrees_with_own_times(f"{stem.name}, by {steps['source']}", steps, own)
     return agreed
 
 

@@ -12,6 +12,9 @@ import time
 from ctypes import byref, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "jobs/programs"))
+from shared_memory_only import refuse_peer_to_peer  # noqa: E402
+
 LIBRARY, FOLDER, RANK, RANKS = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3]), 3
 INT32, FLOAT16, FLOAT32, SUM, MAX = 2, 6, 7, 0, 2
 BLOCKING_SYNC, NO_TIMING, NON_BLOCKING, MAPPED = 4, 2, 1, 2
@@ -162,6 +165,8 @@ def hang(name):
         run(operation)
 
 
+if "NCCL_P2P_DISABLE" in os.environ:
+    refuse_peer_to_peer(LIBRARY)
 allocations, calls = list_allocations(), []
 call("cuInit", 0)
 call("cuDevicePrimaryCtxSetFlags_v2", 0, BLOCKING_SYNC)

@@ -91,6 +91,8 @@ void place_gpus(Group& group, const std::vector<Rank>& ranks) {
   // After a broadcast, what waits in shared memory may come from a rank that is a collective ahead,
   // while this one waits for a third. Data then waits for that one too.
   const bool is_alone = idle.size() == 1 && std::ssize(counted) == group.size;
+  // NCCL's copy of the progress counters can go stale, and then looks like a GPU that stands still.
+  if (idle.size() > 1 && work_of(idle[0]).counter == WorkCounter::progress_counters) return;
   bool is_numbered = true;
   std::erase_if(idle, [&](const Member* member) {
     if (may_wait_unseen(group, *member)) return true;

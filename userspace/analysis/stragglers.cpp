@@ -182,15 +182,21 @@ std::optional<Straggler> late_for_gpu(const Rank& rank, const RankLateness& late
       5 * delays.late_steps < 4 * delays.steps) {
     return std::nullopt;
   }
-  const auto line = std::ranges::find(profile->lines, Phase::gpu, &StepLine::phase);
   const double late = delays.share(delays.late) - peers.late;
-  if (line == profile->lines.end() || !is_beyond_chance(late, *profile)) return std::nullopt;
-  const auto all = peers.line_shares.find(id_of_line(*line));
   // What it does besides waiting for its GPU must be too little to have made it late.
-  if (all == peers.line_shares.end() || all->second <= line->share || line->share < late * 0.75 ||
-      peers.waiting.value_or(1) - waiting(*profile) > late / 4) {
+  if (!is_beyond_chance(late, *profile) || peers.waiting.value_or(1) - waiting(*profile) > late / 4)
     return std::nullopt;
+  // Its longest wait may be the one for the collective, which is longer still for its peers.
+  const StepLine* line = nullptr;
+  double own_part = 0;
+  for (const StepLine& wait : profile->lines) {
+    const auto all = peers.line_shares.find(id_of_line(wait));
+    if (wait.phase != Phase::gpu || wait.share < late * 0.75 || all == peers.line_shares.end())
+      continue;
+    if (const double part = wait.share / all->second; part > own_part)
+      std::tie(line, own_part) = std::pair(&wait, part);
   }
+  if (line == nullptr || own_part >= 1) return std::nullopt;
   return Straggler{.cost = late,
                    .late_ns = static_cast<Nanos>(std::min(late, 1.0) * delays.time / delays.steps),
                    .steps = delays.steps,

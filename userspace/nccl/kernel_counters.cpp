@@ -45,10 +45,38 @@ std::optional<GpuWork> read_profiler(const Object& communicator, const Layout& l
   return work.waiting <= kMostWaiting ? std::optional(work) : std::nullopt;
 }
 
+// From 2.32, with NCCL_PROGRESS_COUNTERS=1, a kernel counts and dates the collectives of each kind
+// that it completes, and sets a bit for the kind that each channel runs. A thread copies all that
+// from the GPU once a second (src/ras/progress_monitor.cc).
+std::optional<GpuWork> read_progress(const Object& communicator, const Layout& layout) {
+  const Object block = communicator.follow(layout.progress);
+  const std::uint32_t kinds = layout.progress_completed.elements;
+  if (kinds >= 63 || layout.progress_active.elements > kMostChannels) return std::nullopt;
+  GpuWork work{.counter = WorkCounter::progress_counters};
+  std::int64_t running = 0;
+  for (std::uint32_t channel = 0; channel < layout.progress_active.elements; ++channel) {
+    const auto active = block.get(layout.progress_active, channel);
+    if (active < 0 || *active >> kinds != 0) return std::nullopt;
+    running |= *active;
+  }
+  work.started = running != 0;
+  for (std::uint32_t kind = 0; kind < kCountedOperations.size(); ++kind) {
+    const auto completed = block.get(layout.progress_completed, kind);
+    const auto launched = communicator.get(layout.sequence, kind);
+    const bool is_dated = block.word(layout.progress_times, kind) != 0;
+    if (completed < 0 || launched < completed || is_dated != (completed > 0)) return std::nullopt;
+    const std::int64_t taken = std::min(*completed + (running >> kind & 1), *launched);
+    work.taken += taken;
+    work.waiting += *launched - taken;
+  }
+  return work.waiting <= kMostWaiting ? std::optional(work) : std::nullopt;
+}
+
 }  // namespace
 
 std::optional<GpuWork> read_kernel_counters(const Object& communicator, const Build& build) {
   const Layout& layout = build.layout;
+  if (communicator.follow(layout.progress)) return read_progress(communicator, layout);
   if (!layout.channels || layout.channels.elements > kMostChannels) return std::nullopt;
   if (layout.fifo_done) return read_work_fifo(communicator, layout);
   if (build.version == release(26) + 2) return read_profiler(communicator, layout);

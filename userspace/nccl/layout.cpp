@@ -47,6 +47,7 @@ constexpr auto kMemberNames = std::to_array<MemberName>({
     {&Layout::works_launched, "ncclComm.profiler.workCounter"},
     {&Layout::works_started, "ncclComm.profiler.workStarted"},
     {&Layout::works_completed, "ncclComm.profiler.workCompleted"},
+    {&Layout::progress, "ncclComm.hostCountersBlock"},
 
     {&Layout::peer, "ncclPeerInfo"},
     {&Layout::peer_host, "ncclPeerInfo.hostHash"},
@@ -67,6 +68,9 @@ constexpr auto kMemberNames = std::to_array<MemberName>({
     {&Layout::task_root, "ncclTaskColl.root"},
     {&Layout::task_datatype, "ncclTaskColl.datatype"},
     {&Layout::task_reduction, "ncclTaskColl.opHost"},
+    {&Layout::progress_completed, "ncclProgressCountersBlock.completedWorkCount"},
+    {&Layout::progress_times, "ncclProgressCountersBlock.completedTimeNs"},
+    {&Layout::progress_active, "ncclProgressCountersBlock.collOpActive"},
 
     {&Layout::channel_peers, "ncclSharedResources.peers"},
     {&Layout::channel_peer, "ncclChannelPeer"},

@@ -31,11 +31,13 @@ struct Layout {
   StructMember free_tasks, free_plans, launched_plans;
   StructMember local_rank, local_size, own_queues, multi_node_nvlink, rma_connected, gin_connected;
   StructMember channels, fifo_sent, fifo_done, works_launched, works_started, works_completed;
+  StructMember progress;
   // What it points to
   StructMember peer, peer_host, peer_process, peer_communicator;
   StructMember shared_owner, shared_users, shared_collectives, shared_gin_connected;
   StructMember plan_next, plan_communicator, plan_captured, plan_first_task, plan_last_task;
   StructMember task_next, task_function, task_count, task_root, task_datatype, task_reduction;
+  StructMember progress_completed, progress_times, progress_active;
   // Its connections
   StructMember channel_peers, channel_peer, peer_sends, peer_receives;
   StructMember connector_transport, connector_buffers, connector_head, connector_tail;

@@ -32,6 +32,7 @@ constexpr auto kFunctions = std::to_array<std::string_view>({"commFree",
                                                              "ncclGroupCommJoin",
                                                              "ncclMnnvlCheck",
                                                              "ncclProfilerStartTaskEvents",
+                                                             "ncclProgressCounterMonitorInit",
                                                              "ncclProxyConnect",
                                                              "ncclProxyCreate",
                                                              "ncclProxyOpToArgs",
@@ -39,6 +40,7 @@ constexpr auto kFunctions = std::to_array<std::string_view>({"commFree",
                                                              "ncclProxyStart",
                                                              "ncclRmaProxyConnectOnce",
                                                              "ncclTransportP2pConnect",
+                                                             "progressCounterMonitorLoop",
                                                              "reclaimPlan",
                                                              "recvProxyProgress",
                                                              "sendProxyProgress",
@@ -404,6 +406,19 @@ bool find_connectors(Functions& code, Layout& layout) {
                     layout.connector_buffers, layout.connector_tail, layout.connector_head});
 }
 
+// The monitor copies the GPU's block to the host's, which comes just before it.
+bool find_progress(Functions& code, Layout& layout) {
+  const StructMember on_gpu = only(reads(code.argument("ncclProgressCounterMonitorInit"), 8), 8);
+  const StructMember on_host = beside(on_gpu, -8, 8);
+  const auto copies = [&](const MemberUses& one) { return !!if_used(one, on_host); };
+  if (pointers(code.argument("progressCounterMonitorLoop"), copies).empty()) return false;
+  layout.progress = on_host;
+  layout.progress_completed = {0, 8, 16};
+  layout.progress_times = {128, 8, 16};
+  layout.progress_active = {256, 8, 64};
+  return true;
+}
+
 }  // namespace
 
 Layout layout_from_symbols(const binary::ElfFile& elf, int version, Layout layout) {
@@ -413,7 +428,7 @@ Layout layout_from_symbols(const binary::ElfFile& elf, int version, Layout layou
   find_state(code, layout);
   find_local_ranks(code, layout);
   // Each of these is of use only whole.
-  for (const auto find : {find_operations, find_transfers, find_connectors}) {
+  for (const auto find : {find_operations, find_transfers, find_connectors, find_progress}) {
     if (Layout more = layout; find(code, more)) layout = more;
   }
   return layout;

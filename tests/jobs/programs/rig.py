@@ -8,6 +8,8 @@ import sys
 import time
 from pathlib import Path
 
+from shared_memory_only import refuse_peer_to_peer
+
 NAME, FOLDER = os.environ["JOB_RIG"], Path(os.environ["JOB_FOLDER"])
 RANKS, MODE = int(os.environ["JOB_RANKS"]), sys.argv[1]
 GPU = NAME != "gloo"
@@ -18,6 +20,8 @@ DATA_URL = f"http://127.0.0.1:{os.environ['JOB_SERVER_PORT']}"
 if NAME == "sockets":
     # NCCL lets ranks share a GPU if it takes them for different hosts.
     os.environ["NCCL_HOSTID"] = f"host-{os.getpid()}"
+if NAME == "shm":
+    refuse_peer_to_peer()
 if GPU and "RANK" in os.environ:
     # Frameworks take it for the GPU's index. Lightning's launcher sets no RANK, and needs it kept.
     os.environ["LOCAL_RANK"] = "0"

@@ -42,6 +42,7 @@ RIG_VARIABLES = {
     # programs/rig.py adds each rank's NCCL_HOSTID.
     "sockets": {**ONE_GPU, "NCCL_NET": "Socket"},
     "p2p": ONE_HOST,
+    # programs/shared_memory_only.py does the rest.
     "shm": {**ONE_HOST, "NCCL_P2P_DISABLE": "1"},
 }
 NOT_INHERITED = re.compile(
@@ -120,7 +121,8 @@ class Job:
         user = {"user": owner.pw_uid, "group": owner.pw_gid, "extra_groups": []} if owner else {}
         if owner:
             os.chown(self.folder, owner.pw_uid, owner.pw_gid)
-        shutil.copy(PROGRAMS / "rig.py", self.folder)
+        for name in "rig.py", "shared_memory_only.py":
+            shutil.copy(PROGRAMS / name, self.folder)
         program = Path(shutil.copy(PROGRAMS / case.program, self.folder))
         self.lines = marked_lines(program)
         self.port, self.ras_port = free_port(), free_port()

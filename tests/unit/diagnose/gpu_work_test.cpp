@@ -95,6 +95,16 @@ TEST_F(GpuCounters, TheProfilersCountsNameAGpuThatIsInNoKernel) {
   names_nobody();
 }
 
+TEST_F(GpuCounters, ProgressCountersNameOneGpuButNotTwoSinceACopyMayBeStale) {
+  EXPECT_THAT(verdict(job, "unexplained_stall", {}).advice,
+              Contains(HasSubstr("NCCL_PROGRESS_COUNTERS=1")));
+  for (const int rank : {0, 2}) set(rank, {WorkCounter::progress_counters, 38, 0, true});
+  set(1, {WorkCounter::progress_counters, 37, 1, false});
+  verdict(job, "gpu_stalled", {1});
+  set(2, {WorkCounter::progress_counters, 37, 1, false});
+  names_nobody();
+}
+
 TEST_F(GpuCounters, TheFifoNamesTheOneGpuThatHasBegunLeast) {
   set(0, {WorkCounter::work_fifo, 76, 4});
   set(1, {WorkCounter::work_fifo, 74, 6});

@@ -122,6 +122,19 @@ TEST(Steps, AHostThatIsAlwaysLateShowsOnlyByWaitingLess) {
   EXPECT_THAT(document.findings[0].summary, HasSubstr("train.py:20"));
 }
 
+TEST(Steps, ASlowerGpuIsNamedAtTheWaitThatItsPeersLeaveSooner) {
+  JobBuilder job = stepping(4, every(1, 1, kWork / 2));
+  for (int rank = 0; rank < 4; ++rank) {
+    const double before = rank == 1 ? 0.44 : 0.12;
+    StepProfile& profile = sample(job, rank, Phase::gpu, 0.98 - before, 95);
+    profile.lines.push_back({Phase::gpu, before, {"/job/train.py", 86}});
+    profile.split.gpu = 0.98;
+  }
+  const Document document = job.diagnose();
+  EXPECT_EQ(blamed(document), std::set{1});
+  EXPECT_THAT(document.findings.at(0).summary, HasSubstr("train.py:86"));
+}
+
 TEST(Steps, ASlowLoaderIsAWarningAndSaysNothingInAHang) {
   JobBuilder job = stepping(4, every(1, 0, 0));
   for (int rank = 0; rank < 4; ++rank) sample(job, rank, Phase::data, 0.62, 41);

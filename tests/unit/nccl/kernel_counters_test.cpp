@@ -63,5 +63,34 @@ TEST_F(KernelCounters, TheProfilersAreReadOnlyInTheReleaseThatAlwaysWritesThem) 
   EXPECT_FALSE(read(22602));
 }
 
+TEST(ProgressCounters, AreBelievedOnlyWhereTheyFitTheLaunchesAndTheirOwnTimes) {
+  struct Block {
+    std::array<std::uint64_t, 16> completed{0, 0, 2, 0, 7}, times{0, 0, 5, 0, 9};
+    std::array<std::uint64_t, 2> active{};
+  } block;
+  const struct {
+    Block* block;
+    std::array<std::uint64_t, 5> launched{0, 0, 3, 0, 8};
+  } members{&block};
+  Build build;
+  build.layout = {.sequence = {8, 8, 5},
+                  .progress = {0, 8},
+                  .progress_completed = {0, 8, 16},
+                  .progress_times = {offsetof(Block, times), 8, 16},
+                  .progress_active = {offsetof(Block, active), 8, 2}};
+  const auto read = [&](auto change) {
+    block = {};
+    change();
+    const host::ProcessMemory memory(getpid());
+    return read_kernel_counters({memory, address_of(&members)}, build);
+  };
+  EXPECT_THAT(read([] {}), Optional(FieldsAre(WorkCounter::progress_counters, 9, 2, false, false)));
+  EXPECT_THAT(read([&] { block.active[1] = 1 << 4; }),
+              Optional(FieldsAre(WorkCounter::progress_counters, 10, 1, true, false)));
+  EXPECT_FALSE(read([&] { block.active[0] = 1 << 16; }));
+  EXPECT_FALSE(read([&] { block.completed[4] = 9; }));
+  EXPECT_FALSE(read([&] { block.times[0] = 1; }));
+}
+
 }  // namespace
 }  // namespace gputrace::nccl

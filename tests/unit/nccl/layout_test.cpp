@@ -65,9 +65,11 @@ TEST(Layout, RealLibrarysCodeAgreesWithItsDwarf) {
   const Layout code = layout_from_symbols(**elf, version, layout_from_code(**elf, version));
   EXPECT_TRUE(code.rank && code.task_function && code.part_done && code.connector_head);
   // Those of releases before 2.22 and from 2.29.
-  constexpr std::array kOfOtherReleases{&Layout::own_active,    &Layout::own_queues,
-                                        &Layout::fifo_sent,     &Layout::fifo_done,
-                                        &Layout::rma_connected, &Layout::gin_connected};
+  constexpr std::array kOfOtherReleases{&Layout::own_active,     &Layout::own_queues,
+                                        &Layout::fifo_sent,      &Layout::fifo_done,
+                                        &Layout::rma_connected,  &Layout::gin_connected,
+                                        &Layout::progress,       &Layout::progress_completed,
+                                        &Layout::progress_times, &Layout::progress_active};
   for (const auto& [member, name] : member_names()) {
     EXPECT_TRUE(!(code.*member) || code.*member == dwarf.*member) << name;
     EXPECT_TRUE(dwarf.*member || std::ranges::count(kOfOtherReleases, member) > 0) << name;

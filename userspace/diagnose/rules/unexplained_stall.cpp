@@ -13,6 +13,23 @@
 namespace gputrace::diagnose {
 namespace {
 
+// The one variable that would name the GPU next time.
+void note_missing_starts(const Job& job, Finding& finding) {
+  const auto group = std::ranges::find_if(job.groups, [](const Group& one) {
+    if (!one.on_gpu() || one.members.front().progress.started) return false;
+    const Communicator& communicator = *one.members.front().communicator;
+    const bool shows_starts =
+        communicator.gpu_work || (communicator.transfers && !communicator.transfers->empty());
+    return one.numbered_by_pytorch || !(shows_starts || communicator.has_graphs);
+  });
+  if (group == job.groups.end()) return;
+  const bool has_pytorch = std::ranges::any_of(job.groups, &Group::numbered_by_pytorch);
+  finding.advice.push_back(fmt::format(
+      "With {} notes when each GPU begins a collective, and gputrace can name one that has not.",
+      has_pytorch ? "`TORCH_NCCL_ENABLE_TIMING=1`, PyTorch"
+                  : "`NCCL_PROGRESS_COUNTERS=1`, NCCL 2.32 or later"));
+}
+
 void note_ranks(const Case& c, Finding& finding) {
   std::vector<std::string> lines;
   const Ranks elsewhere = ranks_where(c.job, [](const Rank& rank) { return !rank.waits(); });
@@ -182,14 +199,7 @@ Findings unexplained_stall(const Case& c) {
         "Look for a kernel that never ends: `cuda-gdb -p PID` lists those that are running, and "
         "stops the process meanwhile. `sudo gputrace doctor` checks the host.");
   }
-  const auto lacks_starts = [](const Group& group) {
-    return group.on_gpu() && group.numbered_by_pytorch && !group.members.front().progress.started;
-  };
-  if (stall.all_launched && std::ranges::any_of(c.job.groups, lacks_starts)) {
-    finding.advice.emplace_back(
-        "With `TORCH_NCCL_ENABLE_TIMING=1`, PyTorch notes when each GPU begins a collective, and "
-        "gputrace can name one that has not.");
-  }
+  if (stall.all_launched) note_missing_starts(c.job, finding);
   note_known_hangs(c.job, finding);
   return {finding};
 }
