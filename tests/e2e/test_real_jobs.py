@@ -24,9 +24,10 @@ LIVE = [
     for name, case in CASES.items()
     if "gloo" in case.rigs
 ]
+REPORTS = ROOT / "tests/jobs/reports"
 STORED = [
-    pytest.param(folder, run, id=f"{folder.name}-{run.name}")
-    for folder in sorted((ROOT / "tests/jobs/reports").glob("*/"))
+    pytest.param(folder, run, id=f"{folder.relative_to(REPORTS)}-{run.name}")
+    for folder in sorted(REPORTS.glob("**/"))
     for run in saved_runs(folder)
 ]
 

@@ -13,11 +13,11 @@ const GpuWork& work_of(const Member* member) {
   return *member->communicator->gpu_work;
 }
 
-// The FIFO shows only how much a GPU has begun. Of ranks that have launched the same, all but the
-// last have begun more. Several that tie for last may be waiting for one another.
+// A kernel's counters show how much a GPU has begun. Of ranks that have launched the same, all but
+// the last have begun more. Several that tie for last may be waiting for one another.
 std::optional<bool> has_started(const Member* member, const Members& all) {
   const GpuWork& own = work_of(member);
-  if (own.counter != WorkCounter::work_fifo) return own.started;
+  if (own.started || own.counter == WorkCounter::shared_memory) return own.started;
   std::size_t ahead = 0;
   bool leads = false;
   for (const Member* other : all) {
@@ -34,13 +34,11 @@ std::optional<bool> has_started(const Member* member, const Members& all) {
 bool may_wait_unseen(const Group& group, const Member& member) {
   const Communicator& communicator = *member.communicator;
   const GpuWork& work = *communicator.gpu_work;
-  const bool is_indirect =
-      work.counter == WorkCounter::shared_memory || work.counter == WorkCounter::work_fifo;
   const bool one_host =
       communicator.local_ranks && std::ssize(*communicator.local_ranks) == group.size;
   const bool is_off_network = communicator.transfers && (communicator.transfers->empty() ||
                                                          gpu_has_started(communicator) == false);
-  if (is_indirect && !one_host && !is_off_network) return true;
+  if (!one_host && !is_off_network) return true;
   if (!work.misses_sends_and_receives) return false;
   if (member.process_group == nullptr || member.process_group->pending.empty()) return true;
   const OperationKind oldest = operation_kind(member.process_group->pending.front().call.operation);
@@ -91,8 +89,6 @@ void place_gpus(Group& group, const std::vector<Rank>& ranks) {
   // After a broadcast, what waits in shared memory may come from a rank that is a collective ahead,
   // while this one waits for a third. Data then waits for that one too.
   const bool is_alone = idle.size() == 1 && std::ssize(counted) == group.size;
-  // NCCL's copy of the progress counters can go stale, and then looks like a GPU that stands still.
-  if (idle.size() > 1 && work_of(idle[0]).counter == WorkCounter::progress_counters) return;
   bool is_numbered = true;
   std::erase_if(idle, [&](const Member* member) {
     if (may_wait_unseen(group, *member)) return true;
@@ -109,10 +105,7 @@ void place_gpus(Group& group, const std::vector<Rank>& ranks) {
 }
 
 bool is_out_of_group(const Rank& rank, const Member& member) {
-  const auto& work = member.communicator->gpu_work;
-  const bool counts_all = work && (work->counter == WorkCounter::profiler ||
-                                   work->counter == WorkCounter::progress_counters);
-  if (member.gpu_started == false || (counts_all && work->started == false)) return true;
+  if (member.gpu_started == false) return true;
   if (const ProcessGroup* group = member.process_group) {
     return group->finished && group->pending.empty();
   }

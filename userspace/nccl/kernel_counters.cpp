@@ -25,22 +25,19 @@ std::optional<GpuWork> read_work_fifo(const Object& communicator, const Layout& 
                  .waiting = waiting};
 }
 
-// In 2.26.2 a kernel counts its work on each channel as it begins and as it ends, and the host at
-// launch. Later releases count only for a profiler plugin.
+// In 2.26.2 a kernel counts its work on each channel as it begins, and the host at launch. Later
+// releases count only for a profiler plugin. The count of completed work is of no use: one thread
+// writes it while the others may still wait.
 std::optional<GpuWork> read_profiler(const Object& communicator, const Layout& layout) {
-  GpuWork work{.counter = WorkCounter::profiler, .started = false};
+  GpuWork work{.counter = WorkCounter::profiler};
   for (std::uint32_t channel = 0; channel < layout.channels.elements; ++channel) {
-    const auto count = [&](StructMember array) {
-      return communicator.follow(array).element({0, 8}, channel).get({0, 8});
-    };
-    const auto completed = count(layout.works_completed);
-    const auto started = count(layout.works_started);
+    const auto started =
+        communicator.follow(layout.works_started).element({0, 8}, channel).get({0, 8});
     const auto launched = communicator.get(layout.works_launched, channel);
-    if (completed < 0 || started < completed || launched < 0) return std::nullopt;
+    if (started < 0 || launched < 0) return std::nullopt;
     work.taken += *started;
     // The host leaves out a send to the rank itself, and a graph's replays.
     work.waiting += std::max<std::int64_t>(*launched - *started, 0);
-    if (started > completed) work.started = true;
   }
   return work.waiting <= kMostWaiting ? std::optional(work) : std::nullopt;
 }
@@ -59,7 +56,7 @@ std::optional<GpuWork> read_progress(const Object& communicator, const Layout& l
     if (active < 0 || *active >> kinds != 0) return std::nullopt;
     running |= *active;
   }
-  work.started = running != 0;
+  if (running != 0) work.started = true;
   for (std::uint32_t kind = 0; kind < kCountedOperations.size(); ++kind) {
     const auto completed = block.get(layout.progress_completed, kind);
     const auto launched = communicator.get(layout.sequence, kind);

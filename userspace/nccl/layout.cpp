@@ -46,7 +46,6 @@ constexpr auto kMemberNames = std::to_array<MemberName>({
     {&Layout::fifo_done, "ncclComm.workFifoDone"},
     {&Layout::works_launched, "ncclComm.profiler.workCounter"},
     {&Layout::works_started, "ncclComm.profiler.workStarted"},
-    {&Layout::works_completed, "ncclComm.profiler.workCompleted"},
     {&Layout::progress, "ncclComm.hostCountersBlock"},
 
     {&Layout::peer, "ncclPeerInfo"},

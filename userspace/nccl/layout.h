@@ -30,8 +30,7 @@ struct Layout {
   StructMember init_state, async_result, destroy_flag, finalize_called, blocking;
   StructMember free_tasks, free_plans, launched_plans;
   StructMember local_rank, local_size, own_queues, multi_node_nvlink, rma_connected, gin_connected;
-  StructMember channels, fifo_sent, fifo_done, works_launched, works_started, works_completed;
-  StructMember progress;
+  StructMember channels, fifo_sent, fifo_done, works_launched, works_started, progress;
   // What it points to
   StructMember peer, peer_host, peer_process, peer_communicator;
   StructMember shared_owner, shared_users, shared_collectives, shared_gin_connected;

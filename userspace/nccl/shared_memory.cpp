@@ -8,14 +8,15 @@
 // Two GPUs of a host that cannot reach each other's memory pass data through eight slots in the
 // host's (src/transport/shm.cc, and prims_*.h in src/device). The receiver counts the steps that it
 // has taken in `head`. The sender counts those that it has written in `tail` or, with the
-// low-latency protocol, numbers each line that it writes.
+// low-latency protocols, numbers each line that it writes.
 namespace gputrace::nccl {
 namespace {
 
 constexpr std::uint64_t kCountersPage = 4096;
 constexpr std::size_t kMostSharingRanks = 64;
 constexpr std::size_t kMostSharedConnections = 1024;
-constexpr StructMember kLineNumber{4, 4};
+// Where the first line of a slot has its number, in LL's buffer and in LL128's, which follows it.
+constexpr std::array<StructMember, 2> kLineNumbers{{{4, 4}, {120, 4}}};
 // Each peer has two connectors in each direction.
 constexpr int kForCollectives = 0;
 constexpr int kForSendsAndReceives = 1;
@@ -25,15 +26,31 @@ struct Steps {
   std::uint64_t waiting = 0;
 };
 
+// Of the steps from `taken` on, how many one protocol's lines show to be written.
+std::optional<std::uint64_t> count_numbered(const Object& connector, const LoadedCopy& copy,
+                                            std::uint32_t protocol, std::uint64_t taken) {
+  const StructMember buffers = copy.build.layout.connector_buffers;
+  const Object lines(copy.segments, connector.word(buffers, protocol));
+  const std::uint64_t bytes = connector.word(buffers, protocol + 1) - lines.address();
+  if (bytes == 0 || bytes >> 30 != 0) return std::nullopt;
+  const StructMember slots{0, static_cast<std::uint32_t>(bytes / kSlots)};
+  std::uint64_t count = 0;
+  // A step with nothing to carry writes no line, so a later slot may be the first to show.
+  for (std::uint64_t step = taken; step < taken + kSlots; ++step) {
+    const auto number = lines.element(slots, step % kSlots).get(kLineNumbers[protocol]);
+    if (!number) return std::nullopt;
+    if (number != 0 && number == static_cast<std::int32_t>(step + 1)) count = step + 1 - taken;
+  }
+  return count;
+}
+
 std::optional<Steps> read_steps(const Object& connector, const LoadedCopy& copy) {
   const Layout& layout = copy.build.layout;
   const Object head(copy.segments, connector.word(layout.connector_head));
   const Object tail(copy.segments, connector.word(layout.connector_tail));
-  const Object lines(copy.segments, connector.word(layout.connector_buffers));
-  const std::uint64_t bytes = connector.word(layout.connector_buffers, 1) - lines.address();
   // Each end has a segment that begins with a counter's page. In one of them the lines follow.
-  const std::uint64_t segment = lines.address() - kCountersPage;
-  if ((head.address() | tail.address()) % kCountersPage != 0 || bytes == 0 || bytes >> 30 != 0 ||
+  const std::uint64_t segment = connector.word(layout.connector_buffers) - kCountersPage;
+  if ((head.address() | tail.address()) % kCountersPage != 0 ||
       (segment != head.address() && segment != tail.address())) {
     return std::nullopt;
   }
@@ -43,14 +60,10 @@ std::optional<Steps> read_steps(const Object& connector, const LoadedCopy& copy)
   if (taken < 0 || written < 0 || *written - *taken > std::int64_t{kSlots}) return std::nullopt;
   Steps steps{static_cast<std::uint64_t>(*taken),
               static_cast<std::uint64_t>(std::max<std::int64_t>(*written - *taken, 0))};
-  // A step with nothing to carry writes no line, so a later slot may be the first to show.
-  for (std::uint64_t step = steps.taken; step < steps.taken + kSlots; ++step) {
-    const StructMember slots{0, static_cast<std::uint32_t>(bytes / kSlots)};
-    const auto number = lines.element(slots, step % kSlots).get(kLineNumber);
-    if (!number) return std::nullopt;
-    if (number != 0 && number == static_cast<std::int32_t>(step + 1)) {
-      steps.waiting = std::max(steps.waiting, step + 1 - steps.taken);
-    }
+  for (std::uint32_t protocol = 0; protocol < kLineNumbers.size(); ++protocol) {
+    const auto numbered = count_numbered(connector, copy, protocol, steps.taken);
+    if (!numbered) return std::nullopt;
+    steps.waiting = std::max(steps.waiting, *numbered);
   }
   return steps;
 }

@@ -87,32 +87,22 @@ TEST_F(GpuCounters, ARankThatMayWaitInAnotherGroupIsNotNamed) {
   verdict(job, "gpu_stalled", {1});
 }
 
-TEST_F(GpuCounters, TheProfilersCountsNameAGpuThatIsInNoKernel) {
-  for (const int rank : {0, 2}) set(rank, {WorkCounter::profiler, 76, 0, true});
-  set(1, {WorkCounter::profiler, 74, 2, false});
-  verdict(job, "gpu_stalled", {1});
-  set(1, {WorkCounter::profiler, 76, 0, false});  // it has finished
-  names_nobody();
-}
-
-TEST_F(GpuCounters, ProgressCountersNameOneGpuButNotTwoSinceACopyMayBeStale) {
+TEST_F(GpuCounters, AKernelsCountersNameTheOneGpuThatHasBegunLeast) {
   EXPECT_THAT(verdict(job, "unexplained_stall", {}).advice,
               Contains(HasSubstr("NCCL_PROGRESS_COUNTERS=1")));
-  for (const int rank : {0, 2}) set(rank, {WorkCounter::progress_counters, 38, 0, true});
-  set(1, {WorkCounter::progress_counters, 37, 1, false});
-  verdict(job, "gpu_stalled", {1});
-  set(2, {WorkCounter::progress_counters, 37, 1, false});
-  names_nobody();
-}
-
-TEST_F(GpuCounters, TheFifoNamesTheOneGpuThatHasBegunLeast) {
-  set(0, {WorkCounter::work_fifo, 76, 4});
-  set(1, {WorkCounter::work_fifo, 74, 6});
-  set(2, {WorkCounter::work_fifo, 76, 4});
-  verdict(job, "gpu_stalled", {1});
-  set(2, {WorkCounter::work_fifo, 74, 6});  // either may wait for the other
-  names_nobody();
-  set(2, {WorkCounter::work_fifo, 76, 5});  // it has launched other work
+  using enum WorkCounter;
+  for (const WorkCounter counter : {work_fifo, profiler, progress_counters}) {
+    set(0, {counter, 76, 4});
+    set(1, {counter, 74, 6});
+    set(2, {counter, 76, 4});
+    verdict(job, "gpu_stalled", {1});
+    set(2, {counter, 74, 6});  // either may wait for the other
+    names_nobody();
+    set(2, {counter, 76, 5});  // it has launched other work
+    names_nobody();
+  }
+  set(1, {progress_counters, 74, 6, true});  // it is inside an earlier collective
+  set(2, {progress_counters, 76, 4});
   names_nobody();
 }
 

@@ -17,7 +17,6 @@ class KernelCounters : public testing::Test {
     std::uint32_t* done;
     std::array<std::uint64_t, 2> launched{};
     std::uint64_t* started;
-    std::uint64_t* completed;
   };
 
   std::optional<GpuWork> read(int version) {
@@ -26,8 +25,7 @@ class KernelCounters : public testing::Test {
     build.layout = {.channels = {0, 1, 2},
                     .fifo_sent = {offsetof(Members, sent), 4},
                     .works_launched = {offsetof(Members, launched), 8, 2},
-                    .works_started = {offsetof(Members, started), 8},
-                    .works_completed = {offsetof(Members, completed), 8}};
+                    .works_started = {offsetof(Members, started), 8}};
     if (version < release(22)) build.layout.fifo_done = {offsetof(Members, done), 8};
     const host::ProcessMemory memory(getpid());
     return read_kernel_counters({memory, address_of(&members)}, build);
@@ -35,8 +33,7 @@ class KernelCounters : public testing::Test {
 
   std::array<std::uint32_t, 2> done{};
   std::array<std::uint64_t, 2> started{};
-  std::array<std::uint64_t, 2> completed{};
-  Members members{.done = done.data(), .started = started.data(), .completed = completed.data()};
+  Members members{.done = done.data(), .started = started.data()};
 };
 
 TEST_F(KernelCounters, TheFifoGoesByItsFurthestChannelAndWraps) {
@@ -54,12 +51,10 @@ TEST_F(KernelCounters, TheFifoGoesByItsFurthestChannelAndWraps) {
 
 TEST_F(KernelCounters, TheProfilersAreReadOnlyInTheReleaseThatAlwaysWritesThem) {
   members.launched = {9, 5};
-  started = completed = {8, 4};
-  EXPECT_THAT(read(22602), Optional(FieldsAre(WorkCounter::profiler, 12, 2, false, false)));
-  started = {8, 5};
-  EXPECT_THAT(read(22602), Optional(FieldsAre(WorkCounter::profiler, 13, 1, true, false)));
+  started = {8, 4};
+  EXPECT_THAT(read(22602), Optional(FieldsAre(WorkCounter::profiler, 12, 2, std::nullopt, false)));
   EXPECT_FALSE(read(22605));
-  completed = {9, 5};
+  members.started = nullptr;
   EXPECT_FALSE(read(22602));
 }
 
@@ -84,7 +79,8 @@ TEST(ProgressCounters, AreBelievedOnlyWhereTheyFitTheLaunchesAndTheirOwnTimes) {
     const host::ProcessMemory memory(getpid());
     return read_kernel_counters({memory, address_of(&members)}, build);
   };
-  EXPECT_THAT(read([] {}), Optional(FieldsAre(WorkCounter::progress_counters, 9, 2, false, false)));
+  EXPECT_THAT(read([] {}),
+              Optional(FieldsAre(WorkCounter::progress_counters, 9, 2, std::nullopt, false)));
   EXPECT_THAT(read([&] { block.active[1] = 1 << 4; }),
               Optional(FieldsAre(WorkCounter::progress_counters, 10, 1, true, false)));
   EXPECT_FALSE(read([&] { block.active[0] = 1 << 16; }));

@@ -98,10 +98,10 @@ TEST_P(Recorded, TheGpuThatHasNotBegunShows) {
                              recording.build.version <= release(26) + 2;
     ASSERT_EQ(found.gpu_work.has_value(), has_counter);
     const GpuWork work = found.gpu_work.value_or(GpuWork());
-    if (work.counter == WorkCounter::work_fifo) {
-      by_waiting[rank.hang][work.waiting].insert(is_held_up ? 1 : 0);
+    if (work.counter == WorkCounter::shared_memory) {
+      EXPECT_EQ(work.started == false, is_held_up);
     } else if (has_counter) {
-      EXPECT_EQ(work.started == false && work.waiting > 0, is_held_up);
+      by_waiting[rank.hang][work.waiting].insert(is_held_up ? 1 : 0);
     }
   });
   for (const auto& [hang, held_up] : by_waiting) {
@@ -110,7 +110,9 @@ TEST_P(Recorded, TheGpuThatHasNotBegunShows) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Nccl, Recorded,
-                         testing::Values("p2p-2.30.7", "sockets-2.21.5", "sockets-2.32.7"));
+                         testing::Values("p2p-2.30.7", "p2p-2.32.7-counters", "shm-2.30.7",
+                                         "shm-2.32.7", "sockets-2.26.2", "sockets-2.21.5",
+                                         "sockets-2.32.7"));
 
 }  // namespace
 }  // namespace gputrace::nccl

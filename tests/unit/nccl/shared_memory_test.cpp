@@ -13,10 +13,11 @@ class SharedMemory : public testing::Test {
   struct alignas(4096) Segment {
     std::uint64_t counter = 0;
     alignas(4096) std::array<std::array<std::uint32_t, 4>, 8> lines{};
+    std::array<std::array<std::uint64_t, 16>, 8> long_lines{};
   };
   struct Connector {
     const char* transport = nullptr;
-    std::array<const void*, 2> buffers{};
+    std::array<const void*, 3> buffers{};
     const Segment* head = nullptr;
     const Segment* tail = nullptr;
   };
@@ -37,7 +38,7 @@ class SharedMemory : public testing::Test {
                     .peer_sends = {offsetof(Peer, sends), sizeof(Connector), 2},
                     .peer_receives = {offsetof(Peer, receives), sizeof(Connector), 2},
                     .connector_transport = {0, 8},
-                    .connector_buffers = {offsetof(Connector, buffers), 8, 2},
+                    .connector_buffers = {offsetof(Connector, buffers), 8, 3},
                     .connector_head = {offsetof(Connector, head), 8},
                     .connector_tail = {offsetof(Connector, tail), 8}};
     connect(peers[0].receives[0], in);
@@ -46,7 +47,10 @@ class SharedMemory : public testing::Test {
 
   void connect(Connector& connector, Connection& on) const {
     on.head.counter = on.tail.counter = 100;
-    connector = {&transport, {on.tail.lines.begin(), on.tail.lines.end()}, &on.head, &on.tail};
+    connector = {&transport,
+                 {&on.tail.lines, &on.tail.long_lines, on.tail.long_lines.end()},
+                 &on.head,
+                 &on.tail};
   }
 
   std::optional<GpuWork> read() const {
@@ -78,6 +82,8 @@ TEST_F(SharedMemory, LowLatencyStepsShowInTheirLinesAndOldLinesDoNot) {
   EXPECT_EQ(read().value().waiting, 0);
   in.tail.lines[102 % 8][1] = 103;
   EXPECT_EQ(read().value().waiting, 3);
+  in.tail.long_lines[104 % 8].back() = 105;
+  EXPECT_EQ(read().value().waiting, 5);
 }
 
 TEST_F(SharedMemory, NothingIsSaidOfARankWithAConnectionThatCannotBeSeen) {
