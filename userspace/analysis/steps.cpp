@@ -52,7 +52,10 @@ std::optional<StepLine> top_line(const Job& job, Phase phase) {
     }
   }
   const auto top = std::ranges::max_element(sums, {}, [](const auto& s) { return s.second.first; });
-  return top != sums.end() ? std::optional(*top->second.second) : std::nullopt;
+  if (top == sums.end()) return std::nullopt;
+  StepLine line = *top->second.second;
+  line.share = top->second.first;
+  return line;
 }
 
 void split_job(const Job& job, JobSteps& steps) {
@@ -72,6 +75,10 @@ void split_job(const Job& job, JobSteps& steps) {
   const Phase longest = std::ranges::max(kPhases, {}, [&](Phase phase) { return mean[phase]; });
   steps.main_line = top_line(job, longest);
   if (!steps.main_line) return;
+  if (mean[longest] > 0) {
+    const double part = steps.main_line->share / ranks / mean[longest];
+    steps.main_line_part = rounded_share(std::min(part, 1.0));
+  }
   steps.main_line->phase = longest;
   steps.main_line->share = mean[longest];
 }

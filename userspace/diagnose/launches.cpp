@@ -97,7 +97,7 @@ Ahead launched_ahead(const Job& job, const Rank& rank, const Finding& finding) {
 // To follow the name of the rank. Empty if nothing is known.
 std::string describe_ahead(const Ahead& ahead) {
   if (ahead.lookup != nullptr) {
-    return fmt::format("used {} for the first time within {} s before",
+    return fmt::format("used {} for the first time, at most {} s before that",
                        describe_launch(*ahead.lookup), ahead.lookup_lead / kSecond + 1);
   }
   if (ahead.listed.empty()) return "";

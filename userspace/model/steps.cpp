@@ -38,9 +38,13 @@ std::string describe_where(const StepLine& line) {
 std::string describe_main_line(const JobSteps& steps) {
   if (!steps.main_line) return {};
   const StepLine& line = *steps.main_line;
-  return fmt::format("{:.0f}% of {} {}, {}.", line.share * 100,
+  constexpr double kNearlyAll = 0.85;
+  const std::string part = steps.main_line_part < kNearlyAll
+                               ? fmt::format("{:.0f}% of that ", steps.main_line_part * 100)
+                               : "";
+  return fmt::format("{:.0f}% of {} {}, {}{}.", line.share * 100,
                      steps.split_is_of_steps ? "each step" : "the time watched",
-                     phase_verb(line.phase), describe_where(line));
+                     phase_verb(line.phase), part, describe_where(line));
 }
 
 }  // namespace gputrace

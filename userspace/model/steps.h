@@ -240,6 +240,7 @@ struct JobSteps {
   std::optional<Split> split;  // the mean over the ranks
   // The longest phase's top line, with the share of the whole phase.
   std::optional<StepLine> main_line;
+  double main_line_part = 1;          // of that phase, which is spent on that line
   bool split_is_of_steps = false;     // or else of the time watched
   std::vector<Straggler> stragglers;  // the dearest first
   std::vector<CollectiveLateness> collectives;
@@ -250,6 +251,7 @@ struct JobSteps {
     GPUTRACE_FIELD(mean_ns);
     GPUTRACE_FIELD(split);
     GPUTRACE_FIELD(main_line);
+    GPUTRACE_FIELD(main_line_part);
     GPUTRACE_FIELD(split_is_of_steps);
     GPUTRACE_FIELD(stragglers);
     GPUTRACE_FIELD(collectives);

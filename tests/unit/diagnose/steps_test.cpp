@@ -135,6 +135,17 @@ TEST(Steps, ASlowerGpuIsNamedAtTheWaitThatItsPeersLeaveSooner) {
   EXPECT_THAT(document.findings.at(0).summary, HasSubstr("train.py:86"));
 }
 
+TEST(Steps, APhaseThatIsSpreadOverLinesIsNotAllLaidOnItsTopOne) {
+  JobBuilder job = stepping(4, every(1, 0, 0));
+  const auto said = [&](double on_top_line) {
+    for (int rank = 0; rank < 4; ++rank)
+      sample(job, rank, Phase::native, 0.8, 10).lines[0].share = on_top_line;
+    return describe_main_line(job.diagnose().jobs.at(0).steps.value_or(JobSteps()));
+  };
+  EXPECT_EQ(said(0.78), "80% of each step runs native code, at train.py:10.");
+  EXPECT_EQ(said(0.2), "80% of each step runs native code, 25% of that at train.py:10.");
+}
+
 TEST(Steps, ASlowLoaderIsAWarningAndSaysNothingInAHang) {
   JobBuilder job = stepping(4, every(1, 0, 0));
   for (int rank = 0; rank < 4; ++rank) sample(job, rank, Phase::data, 0.62, 41);
