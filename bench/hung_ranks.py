@@ -89,7 +89,7 @@ def peer_stacks(job: Job, command: list[str], proof: str) -> str:
 
 def main() -> None:
     standin = not shutil.which("nvidia-smi")
-    workload = ["standin_workload.py"] if standin else ["workload.py", "ddp"]
+    workload = ["standin_workload.py"] if standin else ["workload.py", "one-layer"]
     row("On STAND-IN libraries" if standin else "On PyTorch", "Median [95%]")
     with Job(ROOT / "bench" / workload[0], *workload[1:], ranks=RANKS, standin=standin) as job:
 

@@ -34,7 +34,12 @@ class Workload(NamedTuple):
 
 
 WORKLOADS = {"mlp": Workload(2, 1), "transformer": Workload(1, 1), "ddp": Workload(1, 2)}
-SETTLE_SECONDS = 0.5  # from the attach, whose own cost is paid once
+PLANS = [
+    "mlp:control=6,agent=36,live=8",
+    "transformer:control=3,agent=5,live=3",
+    "ddp:control=3,agent=13,live=3",
+]
+SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
 
 
 class Twins:
@@ -181,15 +186,15 @@ def parse_rounds(text: str) -> tuple[str, dict[str, int]]:
 
 
 def main() -> None:
-    usual = "control=10,agent=20,live=5" + (",py-spy=2" if shutil.which("py-spy") else "")
+    spy = ",py-spy=2" if shutil.which("py-spy") else ""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=6, help="of a block")
+    parser.add_argument("--seconds", type=float, default=2, help="of a block")
     parser.add_argument(
         "plans",
         nargs="*",
         type=parse_rounds,
-        default=[parse_rounds(f"{model}:{usual}") for model in WORKLOADS],
-        help=f"one of {', '.join(WORKLOADS)}, with two rounds or more of each way: mlp:{usual}",
+        default=[parse_rounds(plan + spy) for plan in PLANS],
+        help=f"one of {', '.join(WORKLOADS)}, with two rounds or more of each way: {PLANS[0]}",
     )
     options = parser.parse_args()
     row("Job", "Tracer", "Rounds", "Added to a step [95%]", "Its start, once")

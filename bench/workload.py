@@ -22,8 +22,12 @@ def warmed_up_step(name: str) -> Callable[[], None]:
         model, batch = torch.nn.Sequential(*layers).cuda(), torch.randn(32, 128)
     else:
         layer = torch.nn.TransformerEncoderLayer(768, 12, batch_first=True)
-        model = torch.nn.TransformerEncoder(layer, 12 if RANKS == 1 else 1).cuda()
+        model = torch.nn.TransformerEncoder(layer, 1 if name == "one-layer" else 12).cuda()
         batch = torch.randn(8, 256, 768)
+    if name == "ddp":
+        # Ranks that share a GPU take turns for each piece of a large all-reduce, at random.
+        for path, parameter in model.named_parameters():
+            parameter.requires_grad_("norm" in path)
     if RANKS > 1:
         torch.distributed.init_process_group("nccl")
         model = torch.nn.parallel.DistributedDataParallel(model)
