@@ -4,7 +4,7 @@ import signal
 from pathlib import Path
 
 import pytest
-from harness import frames, require_bpf
+from harness import IS_ARM64, frames, require_bpf
 from harness.owner import AS_OWNER, without
 
 ABSENT_RANK = """
@@ -59,7 +59,7 @@ def test_the_owner_gets_the_rank_and_one_line_on_root(hung_job, gputrace):
     text = look(gputrace, hung_job)
     for said in report.stderr, text.stdout + text.stderr:
         (line,) = [line for line in said.splitlines() if "root " in line]
-        assert "would add: call latencies" in line
+        assert "would add: " in line and ("call latencies" in line) != IS_ARM64
 
 
 @not_under_yama

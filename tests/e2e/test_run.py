@@ -250,7 +250,10 @@ def test_the_rank_that_died_first_is_named(launch, gputrace, prefix):
     job.open("die")
     assert run.reap() == 1
     verdict = json.loads((job.folder / "last.json").read_text())["findings"][0]
-    assert (verdict["kind"], [one["rank"] for one in verdict["culprits"]]) == ("rank_dead", [2])
+    assert [one["rank"] for one in verdict["culprits"]] == [2]
+    # Before Linux 6.15, an owner's gputrace may lose the race for a status to the launcher.
+    may_not_know = prefix and [*map(int, re.findall(r"\d+", os.uname().release)[:2])] < [6, 15]
+    assert verdict["kind"] == "rank_dead" or (may_not_know and "stood still" in run.stderr)
     assert run.stderr.count("saved this verdict as last.json") == 1
 
 

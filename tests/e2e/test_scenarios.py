@@ -54,7 +54,7 @@ def test_a_rank_that_writes_a_checkpoint_is_only_slow(hang):
 
 
 def test_a_rank_that_writes_to_a_fifo_that_nobody_reads_is_absent(hang):
-    odd = "os.mkfifo('ckpt.pt'); away(); os.write(os.open('ckpt.pt', os.O_RDWR), bytes(1 << 20))"
+    odd = "os.mkfifo('ckpt.pt'); away(); os.write(os.open('ckpt.pt', os.O_RDWR), bytes(1 << 22))"
     run = hang(without_rank_2(odd), 3)
     run.expect("rank_absent", [2], str(run.job.folder / "ckpt.pt"))
 

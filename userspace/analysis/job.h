@@ -26,6 +26,9 @@ struct Job {
   std::optional<Nanos> stalled_ns;
   // PyTorch or the scheduler shows that it began well before we came.
   bool stall_is_proven = false;
+  // No rank is known to have failed, and none is stuck or behind. Without root, statuses may be
+  // unknown, and a job that caught up and finished since our last reading looks the same.
+  bool may_have_ended_well = false;
   std::optional<JobSteps> steps;
 
   bool saw_every_rank() const { return !size || *size == static_cast<int>(ranks.size()); }

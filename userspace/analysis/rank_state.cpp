@@ -4,6 +4,7 @@
 #include "analysis/state.h"
 #include "analysis/transfers.h"
 #include "base/text.h"
+#include "model/ending.h"
 
 namespace gputrace::analysis {
 namespace {
@@ -150,6 +151,17 @@ void date_wait(const Job& job, Rank& rank) {
   rank.stuck |= rank.waited_ns >= threshold(*rank.host);
 }
 
+bool shows_trouble(const Job& job, const Rank& rank) {
+  if (rank.stuck || is_remains(rank)) return true;
+  if (const auto ending = ending_of(*rank.process))
+    return ending != Ending::unknown && ending != Ending::finished;
+  return std::ranges::any_of(rank.memberships, [&](const Membership& membership) {
+    const Member& member = job.member_of(membership);
+    return member.communicator->state != CommunicatorState::destroyed &&
+           member.progress.called < job.group_of(membership).most_called;
+  });
+}
+
 }  // namespace
 
 void settle_ranks(Job& job) {
@@ -166,6 +178,8 @@ void settle_ranks(Job& job) {
     if (rank.on_host() && rank.activity.work != Work::none) rank.state = RankState::busy;
   }
   settle_remains(job);
+  job.may_have_ended_well =
+      std::ranges::none_of(job.ranks, [&](const Rank& rank) { return shows_trouble(job, rank); });
 }
 
 }  // namespace gputrace::analysis

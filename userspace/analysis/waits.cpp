@@ -166,6 +166,7 @@ Ranks Waits::victims_of(const Ranks& ranks) const {
 bool died_after_a_stall(const Job& job, const Rank& rank) {
   const auto& exit = rank.process->exit;
   if (rank.state != RankState::exited || !exit || exit->status == 0 || !exit->time_ns) return false;
+  if (job.may_have_ended_well) return false;
   const Nanos dead_for = time_before(*rank.host, exit->time_ns).value_or(0);
   return !rank.memberships.empty() &&
          std::ranges::all_of(rank.memberships, [&](const Membership& membership) {

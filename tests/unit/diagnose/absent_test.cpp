@@ -141,6 +141,19 @@ TEST(RankAbsent, BlamesTheRankThatHungAndNotThoseThatTimedOut) {
   EXPECT_THAT(verdict(job, "rank_absent", {2}).summary, HasSubstr("died waiting"));
 }
 
+TEST(RankAbsent, IsNotSaidOfAJobThatMayHaveCaughtUpAndFinished) {
+  JobBuilder job(3);
+  job.hang_without({2});
+  job.attach_late();
+  job.sleep(2);
+  for (const int rank : {0, 1}) job.end(rank, {.time_ns = kNow});
+  verdict(job, "rank_absent", {2});
+  job.end(2, {.time_ns = kNow});
+  EXPECT_FALSE(has_error(job.diagnose()));
+  job.end(0, {.time_ns = kNow, .signal = "SIGABRT"});
+  verdict(job, "rank_absent", {2});
+}
+
 TEST(RankSlow, IsAWarningAndSoIsTheStuckCall) {
   JobBuilder job(4);
   job.hang_without({0});
