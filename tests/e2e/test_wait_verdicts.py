@@ -58,7 +58,7 @@ CASES = {
     "full_pipe": (
         """
         reader = subprocess.Popen(["sleep", "600"], stdin=subprocess.PIPE)
-        reader.stdin.write(bytes(1 << 20))
+        reader.stdin.write(bytes(1 << 22))
         """,
         "rank_absent",
         ["a write to a full pipe", "(`sleep`)"],
