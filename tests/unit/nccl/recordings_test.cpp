@@ -99,7 +99,9 @@ TEST_P(Recorded, TheGpuThatHasNotBegunShows) {
     ASSERT_EQ(found.gpu_work.has_value(), has_counter);
     const GpuWork work = found.gpu_work.value_or(GpuWork());
     if (work.counter == WorkCounter::shared_memory) {
-      EXPECT_EQ(work.started == false, is_held_up);
+      // This one is a tree, whose leaf must send first. So nothing waits for it.
+      const bool is_at_leaf = GetParam() == "shm-2.30.7" && rank.hang == "small";
+      EXPECT_EQ(work.started == false, is_held_up && !is_at_leaf);
     } else if (has_counter) {
       by_waiting[rank.hang][work.waiting].insert(is_held_up ? 1 : 0);
     }
