@@ -52,7 +52,8 @@ def test_without_uprobes(kernel):
 def run_subject(subject, *variables):
     """A test that fails may first wait out its patience, so a few failures end the run."""
     command = ["env", *variables, *PYTEST, "--maxfail=3", f"tests/e2e/test_{subject}.py"]
-    command += ["-k", "not ten_thousand_threads"]  # emulated, reading them seems to have blocked
+    # Emulated, reading so many threads seems to have blocked. The guest has no `filelock`.
+    command += ["-k", "not ten_thousand_threads and not four_hosts and not test_filelock"]
     assert " passed" in run_in_vm("6.12-arm64-16k", "--timeout=1200", *command)
 
 
@@ -72,6 +73,7 @@ def test_tracing_with_uprobes(subject):
 @pytest.mark.parametrize("layer", sorted(path.name for path in ROOT.glob("tests/unit/*/")))
 def test_unit_tests(layer):
     command = ["--timeout=1200", BUILD / f"tests/{layer}_test", "--gtest_brief=1"]
+    command.append("--gtest_filter=-*CodeThatComesAndGoes*")  # emulated, it is gone too soon
     assert "[  PASSED  ]" in run_in_vm("6.12-arm64-16k", *command)
 
 

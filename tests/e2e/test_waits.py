@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from harness import Child, Gputrace, frames, library_folder, wait_until
 from harness.paths import PYTHONS
+from harness.vm import is_guest
 
 PROGRAM = Path(__file__).with_name("waiting_threads.py")
 LOOKS = [(sys.executable, "--no-bpf"), *((python, "") for python in [sys.executable, *PYTHONS])]
@@ -105,6 +106,7 @@ def test_the_object_and_who_is_behind_it(look, name, kind, path, other):
     assert look.brief(name) == (kind, path, other and look.facts[other])
 
 
+@pytest.mark.skipif(is_guest(), reason="a path under a networked root is never in the cache alone")
 def test_age_of_a_polled_file(look):
     stale = look.awaited("polls_stale")
     assert stale["exists"] is True

@@ -24,7 +24,7 @@ def skip_or_fail(reason):
 def require_bpf():
     if os.geteuid() != 0:
         skip_or_fail("loading BPF programs needs root")
-    if not os.path.exists("/sys/kernel/btf/vmlinux"):
+    if HAS_UPROBES and not os.path.exists("/sys/kernel/btf/vmlinux"):
         skip_or_fail("this kernel has no BTF")
 
 
