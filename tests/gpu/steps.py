@@ -19,7 +19,7 @@ def trace(stem, arguments, count):
     with tempfile.TemporaryDirectory() as folder, open(f"{stem}.job", "w") as log:
 
         def ends(rank=0):
-            return [int(word) for word in Path(folder, f"steps.{rank}").read_text().split("\n")[:-1]]
+            return [*map(int, Path(folder, f"steps.{rank}").read_text().split("\n")[:-1])]
 
         command = [*DIES_WITH_US, sys.executable, JOB, "--device=cuda", *arguments.split()]
         options = {"env": {**os.environ, **ONE_GPU}, "stderr": log, "start_new_session": True}

@@ -45,6 +45,11 @@ bool is_locked_down() {
 }
 
 std::optional<Error> find_obstacle() {
+  // First, since root would be no help.
+  if (::access("/sys/kernel/btf/vmlinux", R_OK) != 0) {
+    return Error{"this kernel has no BTF (/sys/kernel/btf/vmlinux, from CONFIG_DEBUG_INFO_BTF)",
+                 ENOENT};
+  }
   prepare();
   const int code = try_program(BPF_PROG_TYPE_RAW_TRACEPOINT, {.code = BPF_ALU64 | BPF_MOV});
   if (code == EPERM || code == EACCES) return Error{needs_root("CAP_SYS_ADMIN"), code};
@@ -54,10 +59,6 @@ std::optional<Error> find_obstacle() {
         "the kernel is in lockdown (confidentiality), which forbids BPF to read its memory; boot "
         "with lockdown=integrity to allow that",
         EPERM};
-  }
-  if (::access("/sys/kernel/btf/vmlinux", R_OK) != 0) {
-    return Error{"this kernel has no BTF (/sys/kernel/btf/vmlinux, from CONFIG_DEBUG_INFO_BTF)",
-                 ENOENT};
   }
   return std::nullopt;
 }

@@ -20,8 +20,9 @@ def refuse_peer_to_peer(path=None):
     lines = subprocess.check_output(["nm", "--defined-only", path], text=True).splitlines()
     offsets = {name: int(offset, 16) for offset, _, name in map(str.split, lines)}
     known = ctypes.cast(ctypes.CDLL(str(path)).ncclGetVersion, ctypes.c_void_p).value
+    bias = known - offsets["ncclGetVersion"]
     peer_to_peer, collnet = (
-        ctypes.c_uint64.from_address(known - offsets["ncclGetVersion"] + offsets[name] + CAN_CONNECT)
+        ctypes.c_uint64.from_address(bias + offsets[name] + CAN_CONNECT)
         for name in ("p2pTransport", "collNetTransport")
     )
     peer_to_peer.value = collnet.value
