@@ -23,7 +23,8 @@ void print_build(const Build& build) {
 
 void print_what_was_read(const RecordedMemory& memory) {
   constexpr std::size_t kLine = 512;
-  const auto ranges = memory.ranges_read();
+  // A copy, since reading adds to them.
+  const std::vector ranges(memory.ranges_read().begin(), memory.ranges_read().end());
   for (const auto& [address, size] : ranges) {
     fmt::print("zeros {:x} {:x}\n", address, size);
     for (std::size_t at = 0; at < size; at += kLine) {

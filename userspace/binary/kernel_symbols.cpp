@@ -8,7 +8,7 @@ namespace gputrace::binary {
 std::string kernel_name(std::string_view symbol) {
   constexpr std::size_t kLongest = 200;
   const std::string whole = demangle(symbol);
-  const std::string cut = whole.size() > kLongest ? whole.substr(0, kLongest) + "..." : whole;
+  std::string cut = whole.size() > kLongest ? whole.substr(0, kLongest) + "..." : whole;
   if (!whole.starts_with("_Z")) return cut;
   std::string name;
   std::string_view rest = symbol.substr(std::min(symbol.find_first_not_of("_ZNL"), symbol.size()));

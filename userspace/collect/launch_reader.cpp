@@ -137,7 +137,7 @@ void FinishedWork::on_call(const CallEvent& call) {
   const bool has_waited = call.function->kind == CallKind::sync && call.returned_ns;
   if (has_waited && call.function->name == "cuCtxSynchronize") all_streams_ = call.entered_ns;
   const auto stream = raw_argument(*call.function, call.arguments, 's');
-  if (!stream || !(has_waited || call.function->kind == CallKind::capture_end)) return;
+  if (!stream || (!has_waited && call.function->kind != CallKind::capture_end)) return;
   if (streams_.size() == kMostStreams) streams_.clear();
   streams_[plain_stream(*stream)] = call.entered_ns;
 }

@@ -145,7 +145,7 @@ std::string stall_summary(const Job& job, const Stall& stall, const Ranks& waiti
   const Rank& longest = **std::ranges::max_element(waiting, {}, &Rank::waited_ns);
   const std::string what =
       stall.operation + (stall.position ? fmt::format(" #{}", *stall.position) : "");
-  const std::string stalled =
+  std::string stalled =
       stall.all_called ? fmt::format("Every rank {}{} {}, and {} {} waited for {}.",
                                      job.saw_every_rank() ? "" : "that we saw ",
                                      stall.all_launched ? "launched" : "called", what, who,
