@@ -35,9 +35,9 @@ class Workload(NamedTuple):
 
 WORKLOADS = {"mlp": Workload(2, 1), "transformer": Workload(1, 1), "ddp": Workload(1, 2)}
 PLANS = [
-    "mlp:control=4,agent=25,live=5",
-    "transformer:control=3,agent=3,live=3",
-    "ddp:control=3,agent=8,live=3",
+    "mlp:control=6,agent=40,live=8",
+    "transformer:control=3,agent=5,live=3",
+    "ddp:control=3,agent=14,live=3",
 ]
 SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
 
