@@ -21,6 +21,10 @@ def line_of(comment):
     return number
 
 
+def step_ends(folder, rank=0):
+    return [int(word) for word in Path(folder, f"steps.{rank}").read_text().split("\n")[:-1]]
+
+
 class SteppingJob(Child):
     def __init__(self, python, folder, arguments):
         self.folder = folder
@@ -30,7 +34,7 @@ class SteppingJob(Child):
         self.wait_for((folder / "ready.0").exists, "the first steps")
 
     def ends(self, rank=0):
-        return [int(word) for word in (self.folder / f"steps.{rank}").read_text().split("\n")[:-1]]
+        return step_ends(self.folder, rank)
 
     def trace(self, gputrace, steps, *arguments, **options):
         """Watches for so many more steps."""

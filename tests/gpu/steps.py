@@ -10,17 +10,14 @@ from pathlib import Path
 
 from expected import first_finding
 from jobs import ONE_GPU
-from test_steps import JOB, agrees_with_own_times, line_of, own_times
+from test_steps import JOB, agrees_with_own_times, line_of, own_times, step_ends
 from tracers import DIES_WITH_US, Tracer, wait_until
 
 
 def trace(stem, arguments, count):
     """Gives the report of so many steps, and when each rank says that its steps ended."""
     with tempfile.TemporaryDirectory() as folder, open(f"{stem}.job", "w") as log:
-
-        def ends(rank=0):
-            return [*map(int, Path(folder, f"steps.{rank}").read_text().split("\n")[:-1])]
-
+        ends = partial(step_ends, folder)
         command = [*DIES_WITH_US, sys.executable, JOB, "--device=cuda", *arguments.split()]
         options = {"env": {**os.environ, **ONE_GPU}, "stderr": log, "start_new_session": True}
         job = subprocess.Popen(command, cwd=folder, **options)
