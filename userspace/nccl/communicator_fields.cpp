@@ -14,6 +14,24 @@ Object peer_of(const Object& communicator, const Layout& layout, std::uint64_t r
   return communicator.follow(layout.peers).element(layout.peer, rank);
 }
 
+// A pointer back is not enough: every doubly linked list has those, and so has malloc's free
+// memory.
+bool has_own_peer_entry(const Object& communicator, const Layout& layout, std::int64_t rank,
+                        std::int64_t size) {
+  constexpr StructMember kPeerRank{0, 4};
+  const Object own = peer_of(communicator, layout, rank);
+  if (own.word(layout.peer_communicator) != communicator.address()) return false;
+  // The hashes fill their words, as no address or count does.
+  const std::uint64_t host = own.word(layout.peer_host);
+  const std::uint64_t process = own.word(layout.peer_process);
+  if (own.get(kPeerRank) != rank || host == 0 || process == 0 || (host | process) >> 48 == 0) {
+    return false;
+  }
+  // The others' entries are zero until the ranks have exchanged them.
+  const Object last = peer_of(communicator, layout, size - 1);
+  return last.get(kPeerRank) == (last.word(layout.peer_host) != 0 ? size - 1 : 0);
+}
+
 std::optional<std::string> read_id(const Object& communicator, const Build& build) {
   const Layout& layout = build.layout;
   // Before 2.18 there is no hash, and through 2.23 two splits of one colour get the same. Every
@@ -81,9 +99,10 @@ bool is_communicator(const Object& object, const Layout& layout) {
     if (magic && object.word(magic) != kMagicWord) return false;
   }
   const std::int64_t rank = object.get(layout.rank).value_or(-1);
-  if (!plausible_rank(rank, object.get(layout.size).value_or(0))) return false;
-  if (layout.start_magic || !is_recognisable(layout)) return true;
-  return peer_of(object, layout, rank).word(layout.peer_communicator) == object.address();
+  const std::int64_t size = object.get(layout.size).value_or(0);
+  if (!plausible_rank(rank, size)) return false;
+  return layout.start_magic || !is_recognisable(layout) ||
+         has_own_peer_entry(object, layout, rank, size);
 }
 
 Communicator read_description(const Object& communicator, const Build& build) {

@@ -1,30 +1,18 @@
-#include <rapidcheck.h>
-
 #include <algorithm>
 #include <limits>
 #include <numeric>
 #include <random>
-#include <sstream>
 
 #include "report/json/reader.h"
 #include "report/json/writer.h"
 #include "unit/diagnose/verdict.h"
+#include "unit/property.h"
 
 namespace gputrace::testing {
 namespace {
 
 int between(int least, int most) {
   return *rc::gen::resize(100, rc::gen::inRange(least, most + 1));
-}
-
-// Seeded, so that a failure in CI is a failure everywhere.
-template <typename Property>
-void check_property(Property property) {
-  const rc::detail::TestParams parameters{.seed = 20'261'225, .maxSuccess = 150};
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata{}, parameters);
-  std::ostringstream message;
-  rc::detail::printResultMessage(result, message);
-  EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << message.str();
 }
 
 // Every rank runs the same program: collectives on the world, and on its row of a grid.

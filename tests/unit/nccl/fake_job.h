@@ -92,7 +92,10 @@ class FakeCommunicator : public ncclComm {
     return link;
   }
 
-  std::array<ncclPeerInfo, 3> peers{{{0, 70, 1, this + 1}, {1, 70, 2, this}, {2, 71, 3, this + 2}}};
+  static constexpr std::uint64_t kHash = 0x9c1f6b52d07a34e0;
+  std::array<ncclPeerInfo, 3> peers{{{0, kHash, kHash + 1, this + 1},
+                                     {1, kHash, kHash + 2, this},
+                                     {2, kHash + 4, kHash + 3, this + 2}}};
   std::array<ncclProxyOps, 2> queues{};
   ncclSharedResources shared{.refCount = 1, .owner = this};
   ncclProxyState proxy{.refCount = 1, .proxyOps = queues.data()};

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
-#include <rapidcheck.h>
 
 #include "unit/nccl/fake_job.h"
+#include "unit/property.h"
 
 namespace gputrace::nccl {
 namespace {
@@ -23,7 +23,7 @@ TEST_F(LastOperations, EndWithTheLastLaunchWhereverNcclKeepsIt) {
 
 TEST_F(LastOperations, NeverHaveAWrongPosition) {
   const auto space = target::AddressSpace::read(getpid()).value();
-  EXPECT_TRUE(rc::check([&] {
+  check_property([&] {
     FakeCommunicator mixed;
     slots[1] = &mixed;
     std::size_t launched = 0;
@@ -38,7 +38,7 @@ TEST_F(LastOperations, NeverHaveAWrongPosition) {
     for (const Operation& operation : reading.communicators.at(0).found.operations) {
       RC_ASSERT(!operation.position || operation.position == operation.count);
     }
-  }));
+  });
 }
 
 TEST_F(LastOperations, OfABroadcastHaveNoTypeOrCount) {

@@ -1,7 +1,7 @@
 #include <gmock/gmock.h>
-#include <rapidcheck.h>
 
 #include "unit/nccl/fake_rank.h"
+#include "unit/property.h"
 
 namespace gputrace::nccl {
 namespace {
@@ -154,7 +154,7 @@ TEST_F(Positions, FromMemoryFillInBeforeThoseProbed) {
 // Each collective's count is its true position, or kUncounted.
 TEST(PositionsProperty, AreNeverWrong) {
   constexpr std::uint64_t kUncounted = 1 << 30;
-  EXPECT_TRUE(rc::check([&] {
+  check_property([&] {
     FakeRank job;
     job.has_counter = *rc::gen::arbitrary<bool>();
     job.probed = *rc::gen::arbitrary<bool>();
@@ -189,7 +189,7 @@ TEST(PositionsProperty, AreNeverWrong) {
         }
       }
     }
-  }));
+  });
 }
 
 TEST_F(Positions, FinishWhenAWaitOnTheirStreamReturns) {

@@ -1,5 +1,4 @@
 #include <gmock/gmock.h>
-#include <rapidcheck.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include "nccl/object.h"
 #include "nccl/scan.h"
 #include "unit/nccl/fake_job.h"
+#include "unit/property.h"
 
 namespace gputrace::nccl {
 namespace {
@@ -178,6 +178,23 @@ TEST_F(Communicators, WithoutMagicWordsAreFoundByTheirOwnPeerEntry) {
   EXPECT_EQ(reading.communicators[0].address, address_of(&comm));
 }
 
+TEST_F(Communicators, WithoutMagicWordsAreNotMadeOfWhatOnlyPointsBack) {
+  build.layout.start_magic = build.layout.end_magic = {};
+  const auto is_believed_with = [&](int index, const ncclPeerInfo& entry) {
+    const ncclPeerInfo before = std::exchange(comm.peers.at(index), entry);
+    const bool is_believed = !read().communicators.empty();
+    comm.peers.at(index) = before;
+    return is_believed;
+  };
+  constexpr std::uint64_t kHash = FakeCommunicator::kHash;
+  EXPECT_TRUE(is_believed_with(1, {1, 0x310f3c5a21, kHash, &comm})) << "a short NCCL_HOSTID";
+  EXPECT_TRUE(is_believed_with(2, {})) << "the ranks are still exchanging their entries";
+  EXPECT_FALSE(is_believed_with(1, {1, 0x31, address_of(&comm), &comm})) << "a free chunk";
+  EXPECT_FALSE(is_believed_with(1, {1, 0, kHash, &comm})) << "a tree's node with text in it";
+  EXPECT_FALSE(is_believed_with(1, {0, kHash, kHash, &comm})) << "another rank's entry";
+  EXPECT_FALSE(is_believed_with(2, {7, kHash, kHash, &comm})) << "a table of another size";
+}
+
 TEST_F(Communicators, SearchIsBoundedAndTouchesOnlyResidentPrivateMemory) {
   constexpr std::size_t kBytes = 8 << 20;
   auto* region = static_cast<char*>(
@@ -207,7 +224,7 @@ TEST_F(Communicators, SurviveAnyDamage) {
                 &value, 8);
   };
   const auto space = target::AddressSpace::read(getpid()).value();
-  EXPECT_TRUE(rc::check([&] {
+  check_property([&] {
     FakeCommunicator victim;
     for (int launch = 0; launch < 15; ++launch) victim.launch(ncclFuncAllReduce, {8, 4});
     FakeCommunicator::Link& link = victim.add_link(true, 2, 1);
@@ -230,7 +247,7 @@ TEST_F(Communicators, SurviveAnyDamage) {
       RC_ASSERT(one.found.rank < one.found.size);
       RC_ASSERT(one.found.operations.size() <= 32U);
     }
-  }));
+  });
 }
 
 class CountingMemory final : public host::Memory {

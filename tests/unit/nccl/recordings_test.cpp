@@ -111,6 +111,19 @@ TEST_P(Recorded, TheGpuThatHasNotBegunShows) {
   }
 }
 
+// As before 2.21, whose table of peers is the same.
+TEST(RecordedWithoutMagicWords, EachRankIsKnownByItsPeers) {
+  auto recording =
+      Recording::open(GPUTRACE_SOURCE_DIR "/tests/data/nccl/sockets-2.21.5.gz").value();
+  Layout& layout = recording.build.layout;
+  layout.start_magic = layout.end_magic = {};
+  ASSERT_TRUE(is_recognisable(layout));
+  ASSERT_GE(recording.ranks.size(), 9);
+  for (const RecordedRank& rank : recording.ranks) {
+    EXPECT_EQ(rank.read(recording.build).value_or(Communicator()).rank, rank.rank) << rank.hang;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Nccl, Recorded,
                          testing::Values("p2p-2.30.7", "p2p-2.32.7-counters", "shm-2.30.7",
                                          "shm-2.32.7", "sockets-2.26.2", "sockets-2.21.5",
