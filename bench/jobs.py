@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import os
 import signal
 import socket
@@ -16,6 +17,8 @@ from pathlib import Path
 from tracers import DIES_WITH_US, GPUTRACE, ROOT, free_port, wait_until
 
 STANDINS = Path(GPUTRACE).parent / "standin"
+VENV_PYTHON = Path(os.environ.get("GPUTRACE_TORCH_VENV", ROOT / "build/torch")) / "bin/python"
+TORCH_PYTHON = sys.executable if importlib.util.find_spec("torch") else str(VENV_PYTHON)
 # A hung rank spins on the GPU, which others may be waiting for.
 LONGEST_HANG_SECONDS = 55
 ONE_GPU = {

@@ -11,15 +11,13 @@ import os
 import subprocess
 import tempfile
 import time
-from pathlib import Path
 
 from figures import median_with_interval, row
-from jobs import Job
+from jobs import VENV_PYTHON, Job
 from tracers import GPUTRACE, ROOT, Agent
 
 RANKS, ROUNDS, ENTRIES = 8, 5, 2000
 SCRAPES, SCRAPE_EVERY_S = 6, 5
-PYTHON = Path(os.environ.get("GPUTRACE_TORCH_VENV", ROOT / "build/torch")) / "bin/python"
 
 
 def measure_agent(title: str, agent: Agent) -> None:
@@ -51,7 +49,7 @@ def read_once(job: Job) -> tuple[float, float]:
 
 def main() -> None:
     row("On PyTorch over Gloo", "Median [95%]")
-    with Job(ROOT / "bench/gloo_workload.py", ranks=RANKS, python=PYTHON) as job:
+    with Job(ROOT / "bench/gloo_workload.py", ranks=RANKS, python=VENV_PYTHON) as job:
         job.wait_for("ready", seconds=300)
         with Agent(job.folder / "agent", "--pid", job.pids) as agent:
             time.sleep(8)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What each tracer adds to the step of real PyTorch jobs. Needs a GPU.
+"""What each tracer adds to the step of real PyTorch jobs, on the GPU if there is one.
 
 A host's speed drifts by far more than a tracer costs. So two equal jobs take turns of a few
 milliseconds on the same cores and GPU, and only the ratio of their times is used. Each is traced
@@ -9,63 +9,36 @@ for one block of a round, which cancels what sets them apart. The control traces
 from __future__ import annotations
 
 import argparse
-import bisect
+import collections
 import contextlib
 import math
-import os
 import shutil
 import signal
-import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
-from figures import mean_with_interval, row
+from figures import row
 from jobs import Job
-from tracers import DIES_WITH_US, ROOT, Agent, Tracer, wait_until
+from rounds import Round, Rounds
+from tracers import DIES_WITH_US, Agent, Tracer, wait_until
+from twins import WORKLOADS, Block, Turns, Twins
 
-
-class Workload(NamedTuple):
-    steps_a_turn: int
-    ranks: int
-
-
-WORKLOADS = {"mlp": Workload(2, 1), "transformer": Workload(1, 1), "ddp": Workload(1, 2)}
 PLANS = [
-    "mlp:control=6,agent=40,live=8",
-    "transformer:control=3,agent=5,live=3",
-    "ddp:control=3,agent=14,live=3",
+    "mlp:control=30,agent=40,live=10",
+    "transformer:control=6,agent=6,live=4",
+    "ddp:control=12,agent=14,live=4",
 ]
 SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
+PROFILER = "torch.profiler"
+MOST_FAILURES = 3
 
 
-class Twins:
-    def __init__(self, model: str, stack: contextlib.ExitStack) -> None:
-        self.workload = WORKLOADS[model]
-        self.pipes = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        for side in 0, 1:
-            for rank in range(self.workload.ranks):
-                os.mkfifo(self.pipes / f"{side}.{rank}")
-        program = [f"{ROOT}/bench/twin.py", model, str(self.workload.steps_a_turn), str(self.pipes)]
-        self.jobs = [
-            stack.enter_context(Job(*program, side, ranks=self.workload.ranks)) for side in "01"
-        ]
-
-    def wait_until_ready(self) -> None:
-        for job in self.jobs:
-            job.wait_for("ready")
-
-    def start(self) -> None:
-        for rank in range(self.workload.ranks):
-            (self.pipes / f"0.{rank}").write_text(".")
-
-    def turns(self, side: int) -> list[tuple[float, float]]:
-        """When each began, and how long it took."""
-        lines = (self.jobs[side].folder / "turns.0").read_text().split("\n")[:-1]
-        return [(float(began), float(took)) for began, took in map(str.split, lines)]
+def has_gpu(job: Job) -> bool:
+    return (job.folder / "device").read_text() != "the CPU"
 
 
 @contextlib.contextmanager
@@ -77,7 +50,10 @@ def control(job: Job) -> Iterator[None]:
 def agent(job: Job) -> Iterator[None]:
     with Agent(job.folder / "agent", "--pid", job.pids) as running:
         yield
-        running.check_launches_seen()
+        if running.scrape("job_ranks") != [len(job.ranks)]:
+            raise RuntimeError("the agent does not see the job")
+        if has_gpu(job):
+            running.check_launches_seen()
 
 
 @contextlib.contextmanager
@@ -85,7 +61,8 @@ def live(job: Job) -> Iterator[None]:
     tracer = Tracer(job.folder / "live", "--pid", job.pids)
     yield
     process = tracer.finish(interrupt=True)["hosts"][0]["processes"][0]
-    if not any(call["count"] for call in process["calls"] if "Launch" in call["function"]):
+    launches = sum(call["count"] for call in process["calls"] if "Launch" in call["function"])
+    if has_gpu(job) and not launches:
         raise RuntimeError("the probes did not fire")
     if not process["steps"]["profile"]:
         raise RuntimeError("no stack was sampled")
@@ -119,13 +96,6 @@ Way = Callable[[Job], contextlib.AbstractContextManager[None]]
 WAYS: dict[str, Way] = {"control": control, "agent": agent, "live": live, "py-spy": py_spy}
 
 
-class Block(NamedTuple):
-    side: int
-    started: float  # the tracer
-    began: float
-    ended: float
-
-
 def run_block(way: Way, twins: Twins, side: int, seconds: float) -> Block:
     started = time.monotonic()
     with way(twins.jobs[side]):
@@ -135,49 +105,50 @@ def run_block(way: Way, twins: Twins, side: int, seconds: float) -> Block:
         return Block(side, started, began, time.monotonic())
 
 
-class Turns:
-    """Times are summed, since a median would hide the few steps that a window hits."""
-
-    def __init__(self, twins: Twins) -> None:
-        self.sides = [twins.turns(side) for side in (0, 1)]
-
-    def seconds(self, side: int, began: float, ended: float) -> tuple[float, float]:
-        """That the job of this side took, and that its twin took for as many steps."""
-        first, end = (bisect.bisect(self.sides[0], (moment,)) for moment in (began, ended))
-        sums = [sum(took for _, took in turns[first : end - 1]) for turns in self.sides]
-        return sums[side], sums[1 - side]
-
-    def ratio(self, block: Block) -> float:
-        traced, twin = self.seconds(block.side, block.began, block.ended)
-        return traced / twin
-
-    def cost_of_start(self, block: Block) -> float:
-        traced, twin = self.seconds(block.side, block.started, block.began)
-        return traced - twin * self.ratio(block)
-
-
-def measure(model: str, twins: Twins, rounds: dict[str, int], seconds: float) -> None:
-    # Each way's rounds are spread over the whole run.
-    order = sorted(((n + 0.5) / most, n, way) for way, most in rounds.items() for n in range(most))
-    blocks: dict[str, list[list[Block]]] = {way: [] for way in rounds}
-    for _, number, way in order:
-        sides = (0, 1) if number % 2 else (1, 0)
-        blocks[way].append([run_block(WAYS[way], twins, side, seconds) for side in sides])
-    # The profiler comes last, and is compared with the block before it.
-    before, profiled = (run_block(way, twins, 0, 1.5) for way in (control, profiler))
+def run_round(model: str, way: str, twins: Twins, first: int, seconds: float) -> Round:
+    a, b = (run_block(WAYS[way], twins, side, seconds) for side in (first, 1 - first))
     turns = Turns(twins)
-    step = statistics.median(took for _, took in turns.sides[0]) / twins.workload.steps_a_turn
-    title = f"{model}, {1000 * step:.1f} ms"
-    for way, pairs in blocks.items():
-        added = [100 * (math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1) for a, b in pairs]
-        starts = [500 * (turns.cost_of_start(a) + turns.cost_of_start(b)) for a, b in pairs]
-        cells = mean_with_interval(added, "%", 3), mean_with_interval(starts, " ms", 1)
-        row(title, way, len(pairs), *cells)
-    slowed = turns.ratio(profiled) / turns.ratio(before)
-    row(title, "torch.profiler", "", f"{100 * (slowed - 1):.1f}%", "")
+    added = math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1
+    start = (turns.cost_of_start(a) + turns.cost_of_start(b)) / 2
+    return Round(model, way, 1000 * turns.untraced_step(a), 100 * added, 1000 * start)
 
 
-def parse_rounds(text: str) -> tuple[str, dict[str, int]]:
+def run_profiler(model: str, twins: Twins, seconds: float) -> Round:
+    """It comes last, and is compared with the block before it."""
+    before, profiled = (run_block(way, twins, 0, seconds) for way in (control, profiler))
+    turns = Turns(twins)
+    added = turns.ratio(profiled) / turns.ratio(before) - 1
+    return Round(model, PROFILER, 1000 * turns.untraced_step(before), 100 * added, None)
+
+
+def measure(model: str, plan: dict[str, int], twins: Twins, rounds: Rounds, seconds: float) -> int:
+    """Runs the rounds that are still missing, and gives how many failed."""
+    # Each way's rounds are spread over the whole run.
+    order = sorted(
+        ((n + 0.5) / most, n, way)
+        for way, most in plan.items()
+        for n in range(len(rounds.of(model, way)), most)
+    )
+    if not rounds.of(model, PROFILER):
+        order.append((1, 0, PROFILER))
+    failures: collections.Counter[str] = collections.Counter()
+    twins.start()
+    for _, number, way in order:
+        if failures[way] == MOST_FAILURES:
+            continue
+        try:
+            rounds.add(
+                run_profiler(model, twins, seconds)
+                if way == PROFILER
+                else run_round(model, way, twins, number % 2, seconds)
+            )
+        except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
+            print(f"A round of {model} under {way} failed: {error}", file=sys.stderr)
+            failures[way] += 1
+    return failures.total()
+
+
+def parse_plan(text: str) -> tuple[str, dict[str, int]]:
     model, _, counts = text.partition(":")
     rounds = {way: int(count) for way, count in (one.split("=") for one in counts.split(","))}
     if model not in WORKLOADS or set(rounds) - set(WAYS) or min(rounds.values()) < 2:
@@ -186,27 +157,36 @@ def parse_rounds(text: str) -> tuple[str, dict[str, int]]:
 
 
 def main() -> None:
-    spy = ",py-spy=2" if shutil.which("py-spy") else ""
+    spy = ",py-spy=3" if shutil.which("py-spy") else ""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=2, help="of a block")
     parser.add_argument(
+        "--rounds", type=Path, help="keep each round in this file, and run only those that it lacks"
+    )
+    parser.add_argument(
         "plans",
         nargs="*",
-        type=parse_rounds,
-        default=[parse_rounds(plan + spy) for plan in PLANS],
+        type=parse_plan,
+        default=[parse_plan(plan + spy) for plan in PLANS],
         help=f"one of {', '.join(WORKLOADS)}, with two rounds or more of each way: {PLANS[0]}",
     )
     options = parser.parse_args()
-    row("Job", "Tracer", "Rounds", "Added to a step [95%]", "Its start, once")
+    failed = 0
     with contextlib.ExitStack() as stack:
         all_twins = [Twins(model, stack) for model, _ in options.plans]
         for twins in all_twins:
             twins.wait_until_ready()
-        for (model, rounds), twins in zip(options.plans, all_twins):
-            twins.start()
-            measure(model, twins, rounds, options.seconds)
+        path = options.rounds or Path(tempfile.mkstemp(".jsonl", "gputrace-rounds-")[1])
+        rounds = Rounds(path, all_twins[0].device, options.seconds)
+        print(f"Rounds of {rounds.setting}. To go on later, pass --rounds {path}", flush=True)
+        row("Job", "Tracer", "Rounds", "Added to a step [95%]", "Its start, once")
+        for (model, plan), twins in zip(options.plans, all_twins):
+            failed += measure(model, plan, twins, rounds, options.seconds)
+            rounds.print_rows(model, [*plan, PROFILER])
             for job in twins.jobs:
                 job.kill()
+    if failed:
+        raise SystemExit(f"{failed} rounds failed, and are not in the table")
 
 
 if __name__ == "__main__":

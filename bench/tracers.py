@@ -46,7 +46,11 @@ class Running:
         self.output, self.log = stem.with_suffix(".txt"), stem.with_suffix(".log")
         with open(self.output, "w") as out, open(self.log, "w") as log:
             self.process = subprocess.Popen([*DIES_WITH_US, *command], stdout=out, stderr=log)
-        self.wait_for_line(ready)
+        try:
+            self.wait_for_line(ready)
+        except TimeoutError:
+            self.process.kill()
+            raise
 
     def wait_for_line(self, word: str) -> None:
         def printed() -> bool:
@@ -76,7 +80,10 @@ class Tracer(Running):
     def finish(self, interrupt: bool = False) -> Any:
         if interrupt:
             self.process.send_signal(signal.SIGINT)
-        self.process.wait(30)
+        try:
+            self.process.wait(30)
+        finally:
+            self.process.kill()
         return json.loads(self.report.read_text())
 
 

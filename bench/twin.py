@@ -13,15 +13,15 @@ import sys
 import time
 from pathlib import Path
 
-from workload import RANK, RANKS, torch, warmed_up_step
+from workload import DEVICE, RANK, RANKS, torch, warmed_up_step
 
 
 def keep_to_own_cores() -> None:
     """The forward and the backward thread take turns, but NCCL's proxy runs beside them."""
-    wanted = 1 if RANKS == 1 else 3
-    cores = sorted(os.sched_getaffinity(0), reverse=True)[wanted * RANK :][:wanted]
+    cores = sorted(os.sched_getaffinity(0), reverse=True)
+    wanted = 1 if RANKS == 1 else min(3, len(cores) // RANKS)
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cores)
+        os.sched_setaffinity(int(thread), cores[wanted * RANK :][:wanted])
 
 
 def main() -> None:
@@ -41,6 +41,9 @@ def main() -> None:
                 os.write(other, b".")
             os.write(mine, b".")
 
+        if RANK == 0:
+            device = torch.cuda.get_device_name() if DEVICE == "cuda" else "the CPU"
+            Path(folder, "device").write_text(device)
         Path(folder, f"ready.{RANK}").touch()
         take_turns_while(profiling=False)
         with torch.profiler.profile():
