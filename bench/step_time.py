@@ -171,16 +171,25 @@ def main() -> None:
         help=f"one of {', '.join(WORKLOADS)}, with two rounds or more of each way: {PLANS[0]}",
     )
     options = parser.parse_args()
+    plans = []
+    for model, plan in options.plans:
+        if WORKLOADS[model].cores_a_rank:
+            plans.append((model, plan))
+        else:
+            cores = WORKLOADS[model].ranks + 1
+            print(f"{model} is left out: it needs a host with {cores} cores.", file=sys.stderr)
+    if not plans:
+        raise SystemExit(1)
     failed = 0
     with contextlib.ExitStack() as stack:
-        all_twins = [Twins(model, stack) for model, _ in options.plans]
+        all_twins = [Twins(model, stack) for model, _ in plans]
         for twins in all_twins:
             twins.wait_until_ready()
         path = options.rounds or Path(tempfile.mkstemp(".jsonl", "gputrace-rounds-")[1])
         rounds = Rounds(path, all_twins[0].device, options.seconds)
         print(f"Rounds of {rounds.setting}. To go on later, pass --rounds {path}", flush=True)
         row("Job", "Tracer", "Rounds", "Added to a step [95%]", "Its start, once")
-        for (model, plan), twins in zip(options.plans, all_twins):
+        for (model, plan), twins in zip(plans, all_twins):
             failed += measure(model, plan, twins, rounds, options.seconds)
             rounds.print_rows(model, [*plan, PROFILER])
             for job in twins.jobs:

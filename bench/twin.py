@@ -1,6 +1,6 @@
 """One of two equal jobs that take turns on the same cores and GPU. See step_time.py.
 
-Usage: twin.py MODEL STEPS_A_TURN PIPES SIDE FOLDER
+Usage: twin.py MODEL STEPS_A_TURN CORES PIPES SIDE FOLDER
 
 It logs when each turn began and how long it took, and runs under torch.profiler while
 FOLDER/profile exists.
@@ -13,21 +13,19 @@ import sys
 import time
 from pathlib import Path
 
-from workload import DEVICE, RANK, RANKS, torch, warmed_up_step
+from workload import DEVICE, RANK, torch, warmed_up_step
 
 
-def keep_to_own_cores() -> None:
-    """The forward and the backward thread take turns, but NCCL's proxy runs beside them."""
-    cores = sorted(os.sched_getaffinity(0), reverse=True)
-    wanted = 1 if RANKS == 1 else min(3, len(cores) // RANKS)
+def keep_to_own_cores(wanted: int) -> None:
+    cores = sorted(os.sched_getaffinity(0), reverse=True)[wanted * RANK :][:wanted]
     for thread in os.listdir("/proc/self/task"):
-        os.sched_setaffinity(int(thread), cores[wanted * RANK :][:wanted])
+        os.sched_setaffinity(int(thread), cores)
 
 
 def main() -> None:
-    model, steps, pipes, side, folder = sys.argv[1:]
+    model, steps, cores, pipes, side, folder = sys.argv[1:]
     step, profile = warmed_up_step(model), Path(folder, "profile")
-    keep_to_own_cores()
+    keep_to_own_cores(int(cores))
     mine = os.open(f"{pipes}/{side}.{RANK}", os.O_RDWR)
     other = os.open(f"{pipes}/{1 - int(side)}.{RANK}", os.O_RDWR)
     with open(f"{folder}/turns.{RANK}", "w", buffering=1) as log:

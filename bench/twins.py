@@ -18,6 +18,14 @@ class Workload(NamedTuple):
     steps_a_turn: int
     ranks: int
 
+    @property
+    def cores_a_rank(self) -> int:
+        """The forward and the backward thread take turns, but NCCL's proxy runs beside them.
+
+        One core is left for the tracer, whose own work would else slow the untraced twin too.
+        """
+        return min(1 if self.ranks == 1 else 3, (len(os.sched_getaffinity(0)) - 1) // self.ranks)
+
 
 WORKLOADS = {"mlp": Workload(2, 1), "transformer": Workload(1, 1), "ddp": Workload(1, 2)}
 
@@ -38,7 +46,8 @@ class Twins:
         for side in 0, 1:
             for rank in range(self.workload.ranks):
                 os.mkfifo(self.pipes / f"{side}.{rank}")
-        program = [f"{ROOT}/bench/twin.py", model, str(self.workload.steps_a_turn), str(self.pipes)]
+        sizes = self.workload.steps_a_turn, self.workload.cores_a_rank
+        program = [f"{ROOT}/bench/twin.py", model, *map(str, sizes), str(self.pipes)]
         self.jobs = [
             stack.enter_context(Job(*program, side, ranks=self.workload.ranks, python=TORCH_PYTHON))
             for side in "01"
