@@ -71,6 +71,8 @@ def live(job: Job) -> Iterator[None]:
 @contextlib.contextmanager
 def py_spy(job: Job) -> Iterator[None]:
     outputs = {rank.pid: job.folder / f"spy.{rank.pid}" for rank in job.ranks}
+    for path in outputs.values():
+        path.write_text("")  # or an earlier block's would pass for this one's
     record = [*DIES_WITH_US, "py-spy", "record", "--rate", "100", "--format", "raw"]
     spies = [
         subprocess.Popen([*record, "--pid", str(pid), "-o", path], stdout=subprocess.DEVNULL)
