@@ -73,7 +73,8 @@ def test_tracing_with_uprobes(subject):
 @pytest.mark.parametrize("layer", sorted(path.name for path in ROOT.glob("tests/unit/*/")))
 def test_unit_tests(layer):
     command = ["--timeout=1200", BUILD / f"tests/{layer}_test", "--gtest_brief=1"]
-    command.append("--gtest_filter=-*CodeThatComesAndGoes*")  # emulated, it is gone too soon
+    # Emulated, that code is gone too soon. And the real library here is the host's, for x86-64.
+    command.append("--gtest_filter=-*CodeThatComesAndGoes*:*RealLibrarysCode*")
     assert "[  PASSED  ]" in run_in_vm("6.12-arm64-16k", *command)
 
 

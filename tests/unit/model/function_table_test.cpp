@@ -37,12 +37,17 @@ std::multimap<std::string, Parameters> prototypes_in(std::string_view text,
   return prototypes;
 }
 
-// As the registers and then the stack hold them: a unique id is passed on the stack.
+// As six registers hold them, and then the first words of a unique id, which is passed in memory.
 Parameters in_passing_order(Parameters parameters) {
-  if (std::erase(parameters, "ncclUniqueId commId") > 0) {
-    parameters.resize(6);
-    parameters.resize(9, "ncclUniqueId commId");
-  }
+  const auto id = std::ranges::find(parameters, "ncclUniqueId commId");
+  if (id == parameters.end()) return parameters;
+#ifdef __aarch64__
+  *id = "a pointer to it";
+#else
+  parameters.erase(id);
+#endif
+  parameters.resize(6);
+  parameters.resize(9, "ncclUniqueId commId");
   return parameters;
 }
 
