@@ -10,6 +10,7 @@ from test_vm_faults import EDU1, EDU2, events, run_scenarios, verdict
 from test_vm_tracing import PYTEST, SUBJECTS
 
 BUILD = ROOT / "build/arm64-tests"
+SHIPPED = ROOT / "build/arm64/gputrace"
 KERNELS = ["6.1-arm64", "6.12-arm64-16k"]
 WITHOUT_UPROBES = (
     "communicators hostile_process never_harm rootless run scenarios scenarios_reported "
@@ -27,6 +28,16 @@ def cross_build():
             fcntl.flock(file, fcntl.LOCK_SH)
     if not (BUILD / "gputrace").exists():
         skip_or_fail(f"{BUILD} is missing: run scripts/build --arch arm64 --tests")
+
+
+@pytest.fixture(autouse=True)
+def shipped_binary(request, monkeypatch, cross_build):
+    """For the slow tests. Unoptimised and emulated, gputrace falls behind a job's calls."""
+    if not request.node.get_closest_marker("slow"):
+        return
+    if not SHIPPED.exists():
+        skip_or_fail(f"{SHIPPED} is missing: run scripts/build --arch arm64")
+    monkeypatch.setenv("GPUTRACE", str(SHIPPED))
 
 
 def test_a_hung_job_on_16_kib_pages():
@@ -52,8 +63,7 @@ def test_without_uprobes(kernel):
 def run_subject(subject, *variables):
     """A test that fails may first wait out its patience, so a few failures end the run."""
     command = ["env", *variables, *PYTEST, "--maxfail=3", f"tests/e2e/test_{subject}.py"]
-    # Emulated, reading so many threads seems to have blocked. The guest has no `filelock`.
-    command += ["-k", "not ten_thousand_threads and not four_hosts and not test_filelock"]
+    command += ["-k", "not test_filelock"]  # the guest has no `filelock`
     assert " passed" in run_in_vm("6.12-arm64-16k", "--timeout=1200", *command)
 
 
