@@ -58,6 +58,22 @@ def test_a_sound_host_lists_its_ports(gputrace, host, warnings):
 
 
 @pytest.mark.parametrize(
+    ("gid", "address"),
+    [
+        ("fe80:0000:0000:0000:a088:c203:00ab:cdef", "fe80::a088:c203:ab:cdef"),
+        ("0000:0000:0000:0000:0000:ffff:0a09:0002", "10.9.0.2"),
+        ("fe80:0000:0000:0000:0000:0000:0000:0000", None),
+        ("fec0:0000:0000:0001:0000:0000:0000:0000", None),
+        ("0000:0000:0000:0000:0000:0000:0000:0000", None),
+    ],
+)
+def test_a_gid_that_is_only_a_prefix_is_no_address(gputrace, host, gid, address):
+    host.write("sys/class/infiniband/mlx5_0/ports/1/gids/0", f"{gid}\n")
+    (seen,) = gputrace.run("doctor", "--root", host.root, "--json").document["hosts"]
+    assert [port["address"] for port in seen["rdma"]["ports"]] == [address]
+
+
+@pytest.mark.parametrize(
     ("pci", "options", "kind", "words"),
     [
         ("61:00.0", {"state": "1: DOWN"}, "nic_error", "is down (Polling)"),

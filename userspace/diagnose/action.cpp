@@ -60,7 +60,7 @@ Action on_hardware(const Job& job, const std::vector<Job>& jobs, const Finding& 
     return {ActionKind::drain, std::move(hosts), "A fault of its hardware stopped the job."};
   }
   if (auto hosts = hosts_with_dead_port(job, lead); !hosts.empty()) {
-    if (hosts.size() > 1 || count_hosts_that_lost_a_port(jobs) > 1)
+    if (count_hosts_that_lost_a_port(jobs) > 1)
       return look("Ports are down on several hosts, so a switch may be at fault.");
     return {ActionKind::drain, std::move(hosts), "A port that the job needs is down."};
   }

@@ -87,7 +87,9 @@ void read_address(const std::string& folder, RdmaPort& port) {
     in6_addr address{};
     if (::inet_pton(AF_INET6, gid.c_str(), &address) != 1) continue;
     const bool is_ip = IN6_IS_ADDR_V4MAPPED(&address);
-    if (IN6_IS_ADDR_UNSPECIFIED(&address) || (index > 0 && !is_ip)) continue;
+    // An unused entry holds at most the subnet's prefix, which every host shares.
+    const bool is_unused = address.s6_addr32[2] == 0 && address.s6_addr32[3] == 0;
+    if (is_unused || (index > 0 && !is_ip)) continue;
     std::array<char, INET6_ADDRSTRLEN> text{};
     port.address = ::inet_ntop(is_ip ? AF_INET : AF_INET6, &address.s6_addr[is_ip ? 12 : 0],
                                text.data(), text.size());

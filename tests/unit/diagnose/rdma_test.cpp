@@ -139,6 +139,30 @@ TEST_F(RdmaRing, AnyOtherHostThatLostAPortPointsToTheSwitch) {
   EXPECT_THAT(finding.advice, Not(Contains(HasSubstr("without that host"))));
 }
 
+TEST_F(RdmaRing, OnePortThatContainersSeeUnderTheirOwnHostNamesIsNoSwitch) {
+  port(2).state = PortState::down;
+  port(2).address = "10.9.0.3";
+  port(0).device = "mlx5_2";
+  for (QueuePair& pair : job.process(0).queue_pairs->pairs) pair.device = "mlx5_2";
+  for (auto& connection : job.comm(0).rdma_connections) connection.device = "mlx5_2";
+  port(0, 1) = port(2);
+  EXPECT_THAT(verdict(job, "nic_error", {2}).summary, Not(HasSubstr("switch")));
+  EXPECT_EQ(action().kind, ActionKind::drain);
+  EXPECT_THAT(action().hosts, ElementsAre("node-2"));
+  port(0, 1).address = "10.9.0.1";
+  EXPECT_EQ(action().kind, ActionKind::look) << "that is another port";
+  port(0, 1).address = port(2).address = std::nullopt;
+  EXPECT_EQ(action().kind, ActionKind::look) << "nothing shows that it is the same port";
+}
+
+TEST_F(RdmaRing, ContainersThatBothNeedOnePortAreBothDrained) {
+  port(2).state = PortState::down;
+  port(2).address = "10.9.0.3";
+  port(1) = port(2);
+  EXPECT_EQ(action().kind, ActionKind::drain);
+  EXPECT_THAT(action().hosts, ElementsAre("node-1", "node-2"));
+}
+
 TEST_F(RdmaRing, APortThatWasReadOnlyOnceStillPointsToTheSwitch) {
   port(1).state = port(2).state = PortState::down;
   port(1).state_ns = 0;

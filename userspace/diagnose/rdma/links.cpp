@@ -362,11 +362,16 @@ void add_rdma_notes(const Case& c, Finding& lead) {
 
 std::size_t count_hosts_that_lost_a_port(const std::vector<Job>& jobs) {
   std::set<const Snapshot*> hosts;
+  // Containers of one machine each report its ports, under a host name of their own.
+  std::set<std::tuple<std::string, int, std::string>> counted;
   for (const Job& job : jobs) {
     for (const Rank& rank : job.ranks) {
       if (!rank.host->rdma) continue;
-      const auto is_lost = [&](const RdmaPort& port) { return has_lost(rank, port); };
-      if (std::ranges::any_of(rank.host->rdma->ports, is_lost)) hosts.insert(rank.host);
+      for (const RdmaPort& port : rank.host->rdma->ports) {
+        if (!has_lost(rank, port)) continue;
+        if (!port.address || counted.emplace(port.device, port.port, *port.address).second)
+          hosts.insert(rank.host);
+      }
     }
   }
   return hosts.size();
