@@ -98,7 +98,7 @@ def test_a_pulled_card_names_its_rank(reports):
 
 
 @pytest.mark.slow
-def test_an_oom_kill_is_one_event_and_iommu_calls_are_timed(reports):
+def test_only_the_jobs_oom_kill_is_an_event_and_iommu_calls_are_timed(reports):
     report = reports["oom_and_latency"]
     (event,) = events(report, "oom_kill")
     assert (event["process_name"], event["count"]) == ("tail", 1)

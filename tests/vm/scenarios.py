@@ -185,16 +185,19 @@ def aer(name: str, devices: list[str], source: str) -> Scene:
 
 def oom_and_latency() -> Scene:
     scene = Scene("oom_and_latency", [EDU1], "init steps=3 mark=ready hang")
-    group = Path("/sys/fs/cgroup/small")
-    (group.parent / "cgroup.subtree_control").write_text("+memory")
-    group.mkdir()
-    (group / "memory.max").write_text("8M")
+    strangers, own = Path("/sys/fs/cgroup/strangers"), Path("/sys/fs/cgroup/job")
+    (own.parent / "cgroup.subtree_control").write_text("+memory")
+    for group in strangers, own:
+        group.mkdir()
+        (group / "memory.max").write_text("64M")
+    (own / "cgroup.procs").write_text(str(scene.pids[0]))
     # Each read has the virtio device map a buffer.
     reader = subprocess.Popen(["sh", "-c", "while :; do read -r line; done </dev/hwrng"])
     scene.pids.append(reader.pid)
     with scene.traced("--iommu-latency"):
-        script = f"echo $$ >{group}/cgroup.procs; exec tail /dev/zero"
-        subprocess.run(["sh", "-c", script], check=False)
+        for group, glutton in (strangers, "sort"), (own, "tail"):
+            script = f"echo $$ >{group}/cgroup.procs; exec {glutton} /dev/zero"
+            assert subprocess.run(["sh", "-c", script], check=False).returncode == -signal.SIGKILL
         scene.wait_to_hear("OOM")
     reader.kill()
     return scene
