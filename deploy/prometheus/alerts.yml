@@ -44,9 +44,9 @@ groups:
       # Against the median of its own past, which a checkpoint or an evaluation does not move.
       - alert: GpuJobSlower
         expr: |
-          max by (job_id, run) (quantile_over_time(0.5, gputrace_job_step_seconds[10m]))
-            / max by (job_id, run) (quantile_over_time(0.5, gputrace_job_step_seconds[6h] offset 15m)) > 1.2
-          and on (job_id, run) gputrace_job_step_seconds
+          max by (job_id, run, per) (quantile_over_time(0.5, gputrace_job_step_seconds[10m]))
+            / max by (job_id, run, per) (quantile_over_time(0.5, gputrace_job_step_seconds[6h] offset 15m)) > 1.2
+          and on (job_id, run, per) gputrace_job_step_seconds
         for: 5m
         labels:
           severity: warning

@@ -28,6 +28,9 @@ tests:
       - {series: 'gputrace_job_step_seconds{instance="a",job_id="7"}', values: 0.5x25 0.75x15}
       - {series: 'gputrace_job_step_seconds{instance="a",job_id="pauses"}', values: 0.5x25 9x2 0.5x12}
       - {series: 'gputrace_job_step_seconds{instance="a",job_id="slow"}', values: 9x41}
+      # Its batches were timed until its optimizer first updated.
+      - {series: 'gputrace_job_step_seconds{instance="a",job_id="8",per="repeat"}', values: 1x14 stale}
+      - {series: 'gputrace_job_step_seconds{instance="a",job_id="8",per="update"}', values: _x15 8x26}
     alert_rule_test:
       - {eval_time: 30m, alertname: GpuJobSlower, exp_alerts: []}
       - eval_time: 38m

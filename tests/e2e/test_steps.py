@@ -232,6 +232,23 @@ def test_one_gpu_has_the_rhythm_of_its_calls(start_job, gputrace, source, before
 
 
 @pytest.mark.uprobes
+def test_syncs_give_the_steps_where_the_budget_has_no_room_for_their_returns(start_job, gputrace):
+    program = """
+mark("ready"); gate("go")
+for step in range(300):
+    for _ in range(50): kernel()
+    time.sleep(0.01); sync()
+"""
+    job = start_job(program, env=SLEEPS)
+    job.wait_for("ready")
+    tracer = gputrace.attach(job)
+    job.open("go")
+    (process,) = ranks_of(tracer.finish())
+    (syncs,) = [call for call in process["calls"] if call["function"] == "cuStreamSynchronize"]
+    assert process["steps"]["count"] > syncs["entered"] / 2
+
+
+@pytest.mark.uprobes
 def test_calls_at_random_have_no_rhythm(start_job, gputrace, tmp_path):
     step = "time.sleep(0.002 * 1.5 ** order[step]); kernel(); sync()"
     before = "sync(); order = list(range(12)) * 2; random.Random(1).shuffle(order)"

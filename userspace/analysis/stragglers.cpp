@@ -12,7 +12,6 @@ namespace {
 
 constexpr std::size_t kMostStragglers = 8;
 constexpr std::size_t kWarmUpSteps = 2;
-constexpr std::uint32_t kFewestSamples = 20;
 constexpr std::uint32_t kFewestSteadySteps = 3;
 constexpr Nanos kShortestDelay = 20 * kMillisecond;
 constexpr Nanos kShortestUnexplainedDelay = 200 * kMillisecond;
@@ -227,8 +226,9 @@ std::optional<Straggler> late_steadily(const Rank& rank, const RankLateness& lat
 
 const StepProfile* profile_of(const Rank& rank) {
   const auto& steps = rank.process->steps;
-  return steps && steps->profile && steps->profile->samples >= kFewestSamples ? &*steps->profile
-                                                                              : nullptr;
+  return steps && steps->profile && steps->profile->samples >= StepProfile::kFewestSamples
+             ? &*steps->profile
+             : nullptr;
 }
 
 std::vector<Straggler> find_stragglers(const std::vector<Rank>& ranks,

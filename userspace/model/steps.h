@@ -93,6 +93,8 @@ struct SampledFrame {
 
 // From samples of the Python stack of the thread that runs the steps.
 struct StepProfile {
+  static constexpr std::uint32_t kFewestSamples = 20;  // that say anything
+
   std::uint32_t samples = 0;
   std::uint32_t steps = 0;  // whole ones that they cover; with 0 they are of all the time watched
   Split split;

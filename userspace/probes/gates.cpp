@@ -21,6 +21,7 @@ std::uint8_t reporting_flags(CallKind kind) {
     case CallKind::init:
     case CallKind::teardown:
     case CallKind::group_end:
+    case CallKind::sync:
       return GT_REPORT_ENTRY | GT_REPORT_RETURN;
     case CallKind::collective:
     case CallKind::send:
@@ -30,8 +31,6 @@ std::uint8_t reporting_flags(CallKind kind) {
     case CallKind::capture_begin:
     case CallKind::capture_end:
       return GT_REPORT_ENTRY;
-    case CallKind::sync:
-      return GT_REPORT_RETURN;
     default:
       return 0;
   }

@@ -18,7 +18,7 @@ bool is_hot_and_brief(const PlannedFunction& function) {
   return launches_work(function.kind());
 }
 
-// A sync is seen as a step's beat when it returns, and a graph when it is launched.
+// Syncs and graph launches are a step's beats. A sync's return also tells the wait for the GPU.
 Worth worth_of(Api api, CallKind kind, ProbeKind part) {
   if (api == Api::nccl && part == ProbeKind::entry) return Worth::history;
   const bool is_beat =

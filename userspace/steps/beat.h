@@ -19,7 +19,7 @@ struct BeatLabel {
   CollectiveKind kind;
 };
 
-// A collective, a graph launch, or the end of a sync.
+// A collective, a graph launch or a sync, when it was called.
 struct Beat {
   Nanos time = 0;
   std::uint32_t exact = 0;     // equal for the same call with the same sizes

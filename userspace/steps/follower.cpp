@@ -1,6 +1,7 @@
 #include "steps/follower.h"
 
 #include <algorithm>
+#include <limits>
 
 #include "base/order.h"
 #include "base/text.h"
@@ -49,6 +50,10 @@ void Follower::choose_thread(const host::Memory& memory, const stacks::PythonThr
   if (tid) sampler_.emplace(python_->layout(), thread.state, pid_, *tid);
 }
 
+bool Follower::may_have_optimizer() const {
+  return python_ && globals_ && globals_->groups != 0;
+}
+
 // Finds what the looks read. The recorder and the optimizer's state are made when first needed.
 void Follower::survey(Haul& haul) {
   if (std::exchange(has_new_libraries_, false)) {
@@ -66,12 +71,13 @@ void Follower::survey(Haul& haul) {
   const stacks::PythonThread& thread = stepping_thread(threads, sampler_ ? sampler_->state() : 0);
   if (!sampler_ || sampler_->state() != thread.state) choose_thread(memory, thread);
   if (sampler_) sampler_->forget_names();
-  if (counter_ || !globals_ || globals_->groups == 0) return;
+  if (counter_ || !may_have_optimizer()) return;
   const stacks::python::MeteredMemory metered(memory, std::size_t{64} << 20);
   stacks::python::Values values(metered, python_->layout());
   counter_ = UpdateCounter::find(values, thread);
   count_.reset();
   haul.has_new_optimizer = counter_.has_value();
+  sought_in_vain_at_ = counter_ ? 0 : wall_now();
 }
 
 void Follower::count_updates(const host::Memory& memory, Haul& haul) {
@@ -80,6 +86,7 @@ void Follower::count_updates(const host::Memory& memory, Haul& haul) {
   const auto count = counter_->read(memory);
   if (!count || count < count_) {
     counter_.reset();
+    next_survey_ = std::min(next_survey_, monotonic_now() + 5 * kSecond);
     return;
   }
   if (count_ && count != count_) haul.updates.push_back({counted_at_, now, *count});
@@ -91,13 +98,16 @@ Haul Follower::look() {
   Haul haul;
   if (const Nanos now = monotonic_now(); now >= next_survey_) {
     survey(haul);
-    survey_period_ = thrifty_ ? std::clamp(8 * survey_period_, 5 * kSecond, 4 * kMinute)
+    const Nanos longest = may_have_optimizer() && !counter_ ? 30 * kSecond : 4 * kMinute;
+    survey_period_ = thrifty_ ? std::clamp(4 * survey_period_, 5 * kSecond, longest)
                               : std::clamp(2 * survey_period_, 100 * kMillisecond, 2 * kSecond);
     next_survey_ = now + survey_period_;
   }
   const target::HostMemory memory(space_->memory(), space_->mappings());
   // The counter first: every call that came before an update is then in the same haul.
   count_updates(memory, haul);
+  haul.no_optimizer_until =
+      may_have_optimizer() ? sought_in_vain_at_ : std::numeric_limits<Nanos>::max();
   for (auto& [address, recorder] : recorders_) recorder.read(memory, haul.recorded);
   if (recorders_.size() > 1) order_by(haul.recorded, [](const Beat& beat) { return beat.time; });
   if (auto sample = sampler_ ? sampler_->take(memory) : std::nullopt) {

@@ -18,6 +18,7 @@ struct Haul {
   std::vector<Sample> samples;
   std::vector<Update> updates;
   bool has_new_optimizer = false;  // earlier updates were another's
+  Nanos no_optimizer_until = 0;    // by the wall clock; 0 if there is one
   int tid = 0;                     // that the samples are of
 };
 
@@ -33,6 +34,7 @@ class Follower {
 
  private:
   void survey(Haul& haul);
+  bool may_have_optimizer() const;
   void choose_thread(const host::Memory& memory, const stacks::PythonThread& thread);
   void count_updates(const host::Memory& memory, Haul& haul);
 
@@ -49,6 +51,7 @@ class Follower {
   std::optional<UpdateCounter> counter_;
   std::optional<std::uint32_t> count_;
   Nanos counted_at_ = 0;
+  Nanos sought_in_vain_at_ = 0;
 };
 
 }  // namespace gputrace::steps

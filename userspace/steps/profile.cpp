@@ -16,6 +16,7 @@ constexpr double kSmallestLine = 0.005;
 struct Tally {
   const SampledStack* stack = nullptr;
   double time = 0;
+  double time_in_steps = 0;
   double time_in_slow_steps = 0;
   std::map<std::pair<std::string_view, int>, std::pair<double, const Place*>> inner;
 };
@@ -41,6 +42,7 @@ struct Totals {
   std::uint32_t samples = 0;
   double time = 0;
   double cpu_wait = 0;
+  double cpu_wait_in_steps = 0;
   double cpu_wait_in_slow_steps = 0;
 };
 
@@ -55,7 +57,7 @@ std::optional<SlowSteps> slow_steps_of(const Totals& totals, std::size_t slow, s
   const std::pair<const LineKey, Tally>* top = nullptr;
   double top_extra = 0;
   for (const auto& entry : totals.lines) {
-    const double own = extra(entry.second.time, entry.second.time_in_slow_steps);
+    const double own = extra(entry.second.time_in_steps, entry.second.time_in_slow_steps);
     extra_time += own;
     if (std::get<Phase>(entry.first) != Phase::peers && own > top_extra)
       std::tie(top, top_extra) = std::pair(&entry, own);
@@ -63,7 +65,7 @@ std::optional<SlowSteps> slow_steps_of(const Totals& totals, std::size_t slow, s
   if (extra_time <= 0) return std::nullopt;
   SlowSteps found{
       static_cast<std::uint32_t>(slow),
-      rounded_share(extra(totals.cpu_wait, totals.cpu_wait_in_slow_steps) / extra_time)};
+      rounded_share(extra(totals.cpu_wait_in_steps, totals.cpu_wait_in_slow_steps) / extra_time)};
   if (top != nullptr)
     found.line = line_of(std::get<Phase>(top->first), top->second, top_extra / extra_time);
   return found;
@@ -81,16 +83,25 @@ std::vector<StepLine> top_lines(const Totals& totals) {
   return all;
 }
 
+// None unless there are enough samples from the first of them to the last.
+std::vector<Step> covered_steps(const std::deque<Sample>& samples, const std::vector<Step>& steps) {
+  std::vector<Step> covered;
+  std::ranges::copy_if(steps, std::back_inserter(covered), [&](const Step& step) {
+    return step.from >= samples.front().time && step.to <= samples.back().time;
+  });
+  if (covered.size() < 2) return {};
+  const auto among = std::ranges::count_if(samples, [&](const Sample& sample) {
+    return sample.time >= covered.front().from && sample.time < covered.back().to;
+  });
+  return among >= StepProfile::kFewestSamples ? covered : std::vector<Step>();
+}
+
 }  // namespace
 
 StepProfile profile_of(const std::deque<Sample>& samples, const std::vector<Step>& steps,
                        bool uses_gpu) {
   if (samples.size() < 2) return {};
-  std::vector<Step> covered;
-  std::ranges::copy_if(steps, std::back_inserter(covered), [&](const Step& step) {
-    return step.from >= samples.front().time && step.to <= samples.back().time;
-  });
-  if (covered.size() < 2) covered.clear();
+  const std::vector<Step> covered = covered_steps(samples, steps);
   const Nanos usual = covered.empty() ? 0 : length_at(steps, 0.5);
   const auto is_slow = [usual](const Step& step) {
     return step.length() > usual + std::max(20 * kMillisecond, usual / 10);
@@ -102,7 +113,8 @@ StepProfile profile_of(const std::deque<Sample>& samples, const std::vector<Step
   for (std::size_t i = 1; i < samples.size(); ++i) {
     const Sample& sample = samples[i];
     while (step != covered.end() && step->to <= sample.time) ++step;
-    if (!covered.empty() && (step == covered.end() || sample.time < step->from)) continue;
+    // The job stepped on in the gaps too, where only the probes were away.
+    if (!covered.empty() && (step == covered.end() || sample.time < covered.front().from)) continue;
     const Nanos since = std::max<Nanos>(sample.time - samples[i - 1].time, 1);
     const auto time = static_cast<double>(std::clamp<Nanos>(most, 1, since));
     const double cpu_wait =
@@ -119,7 +131,10 @@ StepProfile profile_of(const std::deque<Sample>& samples, const std::vector<Step
     ++totals.samples;
     totals.time += time;
     totals.cpu_wait += cpu_wait;
-    if (covered.empty() || !is_slow(*step)) continue;
+    if (covered.empty() || sample.time < step->from) continue;
+    tally.time_in_steps += time;
+    totals.cpu_wait_in_steps += cpu_wait;
+    if (!is_slow(*step)) continue;
     tally.time_in_slow_steps += time;
     totals.cpu_wait_in_slow_steps += cpu_wait;
   }

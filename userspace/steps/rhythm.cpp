@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <ranges>
 #include <unordered_map>
 
 #include "steps/pattern.h"
@@ -138,6 +139,26 @@ std::size_t turns_by_timing(const std::vector<Step>& turns) {
   return 1;
 }
 
+// How many of the last marks are of a step that has not ended, so that a step ends where the job
+// would say that it does, and not among its batches. An update is known only to lie between two
+// looks, with perhaps several marks between them, so the latest ones vote.
+std::size_t marks_ahead(const Sequence& sequence, const std::vector<std::size_t>& marks,
+                        std::size_t turns, const Updates& updates) {
+  constexpr std::size_t kVoters = 16;
+  const auto marks_after = [&](Nanos time) -> std::size_t {
+    return marks.end() - std::ranges::upper_bound(marks, time, {}, [&](std::size_t mark) {
+             return sequence.times[mark];
+           });
+  };
+  std::vector<std::size_t> votes(turns);
+  for (const Update& update : updates | std::views::reverse | std::views::take(kVoters)) {
+    const std::size_t fewest = marks_after(update.by);
+    const std::size_t most = std::min(marks_after(update.after), fewest + turns - 1);
+    for (std::size_t ahead = fewest; ahead <= most; ++ahead) ++votes[ahead % turns];
+  }
+  return std::ranges::max_element(votes) - votes.begin();
+}
+
 Rhythm rhythm_in(const Sequence& sequence, StepSource source, const Updates& updates) {
   if (sequence.times.size() <= kFewestSteps) return {};
   const std::optional<Range> per_update = beats_per_update(sequence, updates);
@@ -151,12 +172,9 @@ Rhythm rhythm_in(const Sequence& sequence, StepSource source, const Updates& upd
     const double turns = std::max(1.0, std::round(per_update->middle() / period));
     if (turns * period < per_update->least * 0.8 || turns * period > per_update->most * 1.25)
       return {};
-    // So that a step ends where the job would say that it does, and not among its batches.
-    const auto ahead =
-        pattern.marks.end() -
-        std::ranges::upper_bound(pattern.marks, updates.back().by, {},
-                                 [&](std::size_t mark) { return sequence.times[mark]; });
-    pattern.marks.resize(pattern.marks.size() - ahead % std::lround(turns));
+    if (turns >= static_cast<double>(pattern.marks.size())) return {};
+    pattern.marks.resize(pattern.marks.size() -
+                         marks_ahead(sequence, pattern.marks, std::lround(turns), updates));
     rhythm = {source, true, steps_between(sequence, pattern.marks, std::lround(turns))};
   } else if (source == StepSource::syncs) {
     rhythm.steps = steps_between(sequence, pattern.marks, turns_by_timing(rhythm.steps));
@@ -168,25 +186,45 @@ Rhythm rhythm_in(const Sequence& sequence, StepSource source, const Updates& upd
 
 // Each end is known only to lie between two looks. Where several updates do, they share the time.
 Rhythm rhythm_of_updates(const Updates& updates) {
-  constexpr std::uint64_t kMostBetweenLooks = 4096;
+  constexpr Nanos kMostKept = 4096;
   Rhythm rhythm{StepSource::optimizer, true};
   const std::uint64_t rise = rise_per_update(updates);
   std::optional<Nanos> from;
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const Update& update = updates[i];
-    const auto count = static_cast<Nanos>(std::clamp<std::uint64_t>(
-        i > 0 ? (update.count - updates[i - 1].count) / rise : 1, 1, kMostBetweenLooks));
+    const auto count = static_cast<Nanos>(
+        std::max<std::uint64_t>(i > 0 ? (update.count - updates[i - 1].count) / rise : 1, 1));
     const Nanos to = update.by - (update.by - update.after) / (2 * count);
     // The first may be the last of many, and then its time is not known as well as the others'.
-    for (Nanos n = 0; from && (i > 1 || count == 1) && n < count; ++n) {
-      rhythm.steps.push_back(
-          {*from + (to - *from) * n / count, *from + (to - *from) * (n + 1) / count});
+    if (from && (i > 1 || count == 1)) {
+      const auto before = [&](Nanos steps) { return to - (to - *from) * steps / count; };
+      for (Nanos n = std::min(count, kMostKept); n > 0; --n)
+        rhythm.steps.push_back({before(n), before(n - 1)});
     }
     from = to;
-    if (rhythm.steps.size() > 2 * kMostBetweenLooks)
-      rhythm.steps.erase(rhythm.steps.begin(), rhythm.steps.end() - kMostBetweenLooks);
+    if (std::ssize(rhythm.steps) > 2 * kMostKept)
+      rhythm.steps.erase(rhythm.steps.begin(), rhythm.steps.end() - kMostKept);
   }
   return rhythm.steps.size() >= kFewestSteps ? rhythm : Rhythm();
+}
+
+// Of the last steps that follow each other without a gap.
+Nanos last_run(const std::vector<Step>& steps) {
+  std::size_t first = steps.size() - 1;
+  while (first > 0 && steps[first - 1].to == steps[first].from) --first;
+  return steps.back().to - steps[first].from;
+}
+
+// A pattern that the optimizer has not vouched for must at least agree with it. And the few steps
+// of a window, which the probes slow down, are worth less than its count of them all.
+void check_against(const Rhythm& updates, std::vector<Rhythm>& found) {
+  const Nanos usual = length_at(updates.steps, 0.5);
+  const Nanos long_run = std::min(kSecond, last_run(updates.steps) / 2);
+  std::erase_if(found, [&](const Rhythm& other) {
+    if (other.source != StepSource::collectives && last_run(other.steps) < long_run) return true;
+    return !other.by_optimizer && std::abs(length_at(other.steps, 0.5) - usual) > usual / 3;
+  });
+  for (Rhythm& other : found) other.by_optimizer = true;
 }
 
 }  // namespace
@@ -217,13 +255,14 @@ Rhythm find_rhythm(const Evidence& evidence) {
     }
   }
   if (Rhythm updates = rhythm_of_updates(evidence.updates); !updates.steps.empty()) {
-    // A pattern that the optimizer has not vouched for must at least agree with it.
-    const Nanos usual = length_at(updates.steps, 0.5);
-    std::erase_if(found, [&](const Rhythm& other) {
-      return !other.by_optimizer && std::abs(length_at(other.steps, 0.5) - usual) > usual / 3;
-    });
+    check_against(updates, found);
     found.push_back(std::move(updates));
   }
+  // Training may sync many times in a step, or once in many. So syncs alone do not tell its step.
+  std::erase_if(found, [&](const Rhythm& rhythm) {
+    return rhythm.source == StepSource::syncs && !rhythm.by_optimizer &&
+           evidence.no_optimizer_until < rhythm.steps.front().from;
+  });
   // A source that fell silent while another went on, as the recorder does once a graph replays.
   Nanos latest = 0;
   for (const Rhythm& rhythm : found) latest = std::max(latest, rhythm.steps.back().to);

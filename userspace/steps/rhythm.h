@@ -25,6 +25,7 @@ struct Evidence {
   Beats graph_launches;
   Beats syncs;
   Updates updates;
+  Nanos no_optimizer_until = 0;  // as far as searches have shown
 };
 
 // The steps, from the best source that has a rhythm. The optimizer says how many turns of a pattern

@@ -40,7 +40,12 @@ void SamplingThread::run(const std::shared_ptr<Shared>& shared, Follower followe
   constexpr std::size_t kMostHauls = 1024;
   // At a fixed rate, the samples could fall on the same part of every step.
   std::minstd_rand random(monotonic_now());
-  std::uniform_int_distribution<Nanos> period(mean_period / 2, mean_period * 3 / 2);
+  Nanos mean = mean_period;
+  const auto period = [&] {
+    const Nanos drawn = std::uniform_int_distribution<Nanos>(mean / 2, mean * 3 / 2)(random);
+    mean = std::min(2 * mean, mean_period);
+    return std::chrono::nanoseconds(drawn);
+  };
   std::unique_lock lock(shared->mutex);
   do {
     if (shared->hauls.size() == kMostHauls) continue;
@@ -48,10 +53,11 @@ void SamplingThread::run(const std::shared_ptr<Shared>& shared, Follower followe
     lock.unlock();
     if (space) follower.on_libraries(std::move(space));
     Haul haul = follower.look();
+    // It takes a few looks to tell its rate, and until then a step may be mistaken.
+    if (haul.has_new_optimizer) mean = std::min(mean_period, 250 * kMillisecond);
     lock.lock();
     shared->hauls.push_back(std::move(haul));
-  } while (!shared->closes.wait_for(lock, std::chrono::nanoseconds(period(random)),
-                                    [&] { return shared->closing; }));
+  } while (!shared->closes.wait_for(lock, period(), [&] { return shared->closing; }));
 }
 
 void SamplingThread::on_libraries(std::shared_ptr<const target::AddressSpace> space) {

@@ -13,6 +13,7 @@ namespace {
 
 constexpr std::size_t kMostBeats = 4096;
 constexpr std::size_t kMostUpdates = 1024;
+constexpr std::size_t kUpdatesThatSettle = 4;
 constexpr std::size_t kMostProbedLabels = 256;
 constexpr std::size_t kMostVotes = 1024;
 constexpr std::size_t kMostSteps = 2048;
@@ -98,7 +99,10 @@ void Watch::take_hauls() {
     tid_ = haul.tid;
     for (Beat& beat : haul.recorded) add_beat(evidence_.recorded, std::move(beat));
     if (haul.has_new_optimizer) evidence_.updates.clear();
+    evidence_.no_optimizer_until = haul.no_optimizer_until;
     if (!haul.updates.empty()) last_update_ = haul.updates.back().by - monotonic_to_wall(0);
+    // The first ones may overturn what was taken for a step.
+    if (!haul.updates.empty() && evidence_.updates.size() < kUpdatesThatSettle) summary_due_ = 0;
     for (const Update& update : haul.updates) keep_latest(evidence_.updates, update, kMostUpdates);
     for (Sample& sample : haul.samples) {
       tree_.add(*sample.stack);
@@ -115,8 +119,14 @@ void Watch::on_call(const CallEvent& call, std::uint64_t epoch) {
                  : kind == CallKind::graph_launch              ? &evidence_.graph_launches
                  : kind == CallKind::collective || is_transfer ? &evidence_.probed
                                                                : nullptr;
-  if (beats == nullptr || call.returned_ns.has_value() != (kind == CallKind::sync)) return;
+  if (beats == nullptr) return;
   const Nanos offset = monotonic_to_wall(0);
+  if (call.returned_ns) {
+    if (kind == CallKind::sync)
+      keep_latest(waits_, {call.entered_ns + offset, *call.returned_ns + offset, call.tid},
+                  kMostBeats);
+    return;
+  }
   const auto argument = [&](char letter) {
     return raw_argument(*call.function, call.arguments, letter).value_or(0);
   };
@@ -124,14 +134,12 @@ void Watch::on_call(const CallEvent& call, std::uint64_t epoch) {
   const std::uint64_t exact = kind == CallKind::graph_launch
                                   ? mix(loose, call.arguments[0])
                                   : mix(mix(loose, argument('n')), argument('t'));
-  Beat beat{.time = call.returned_ns.value_or(call.entered_ns) + offset,
+  Beat beat{.time = call.entered_ns + offset,
             .exact = static_cast<std::uint32_t>(exact),
             .loose = static_cast<std::uint32_t>(loose),
             .after_gap = std::exchange(epochs_.try_emplace(call.symbol, epoch).first->second,
                                        epoch) != epoch};
-  if (kind == CallKind::sync) {
-    keep_latest(waits_, {call.entered_ns + offset, beat.time, call.tid}, kMostBeats);
-  } else if (kind == CallKind::collective) {
+  if (kind == CallKind::collective) {
     if (labels_.size() == kMostProbedLabels) labels_.clear();
     auto& label = labels_[beat.exact];
     if (!label) label = std::make_shared<const BeatLabel>(label_of(call));

@@ -68,6 +68,22 @@ TEST(Profile, TellsWhatSlowStepsDidAndWhetherTheyLackedACore) {
   }
 }
 
+TEST(Profile, StepsThatOnlyWindowsShowStillHaveTheirSplit) {
+  SampledRun run;
+  for (int step = 0; step < 100; ++step) {
+    run.spend(3, {.stack = stack_at(41, {kInLoader})});
+    run.spend(1, {.stack = stack_at(42)});
+    run.end_step();
+  }
+  const auto& all = run.steps;
+  const StepProfile windows = profile_of(run.samples, {all[1], all[2], all[90]}, false);
+  EXPECT_THAT(std::tuple(windows.samples, windows.steps, windows.split.data),
+              testing::FieldsAre(360, 3, 0.75));
+  const StepProfile one_window = profile_of(run.samples, {all[1], all[2]}, false);
+  EXPECT_THAT(std::tuple(one_window.samples, one_window.steps, one_window.split.data),
+              testing::FieldsAre(400, 0, 0.75));
+}
+
 TEST(StackTree, KeepsEverySampleWhenItLeavesFramesOut) {
   StackTree tree(3);
   for (int line = 1; line <= 5; ++line) {

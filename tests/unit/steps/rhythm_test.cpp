@@ -22,6 +22,9 @@ struct Script {
     evidence.recorded.push_back(
         {now += after, symbol, 0, ++sequence, false, std::make_shared<const BeatLabel>(label)});
   }
+  void sync(Nanos after, bool after_gap = false) {
+    evidence.syncs.push_back({.time = now += after, .after_gap = after_gap});
+  }
   void update(std::uint64_t rise = 1) {
     now += kMillisecond;
     const Nanos look = now - now % look_period;
@@ -98,6 +101,51 @@ TEST(Rhythm, ACollectiveInEveryTenthStepYieldsToTheOptimizer) {
   }
   EXPECT_EQ(job.step(), 100 * kMillisecond);
   EXPECT_EQ(find_rhythm(job.evidence).source, StepSource::optimizer);
+}
+
+TEST(Rhythm, SyncsAloneAreStepsOnlyWhereNoOptimizerWasFound) {
+  Script job;
+  for (int i = 0; i < 16; ++i) job.sync(250 * kMillisecond);
+  EXPECT_EQ(job.step(), 0);
+  job.evidence.no_optimizer_until = job.evidence.syncs.front().time - 1;
+  EXPECT_EQ(job.step(), 0);
+  job.evidence.no_optimizer_until = job.now;
+  EXPECT_EQ(job.step(), 250 * kMillisecond);
+}
+
+TEST(Rhythm, TheSlowedStepsOfAWindowYieldToTheOptimizer) {
+  Script job{.look_period = kSecond};
+  for (int step = 0; step < 1000; ++step) {
+    job.now += 9 * kMillisecond;
+    if (step >= 985) job.sync(2 * kMillisecond);
+    job.update();
+  }
+  EXPECT_EQ(find_rhythm(job.evidence).source, StepSource::optimizer);
+  EXPECT_NEAR(job.step(), 10 * kMillisecond, 0.1 * kMillisecond);
+}
+
+TEST(Rhythm, AnyNumberOfUpdatesMayFallBetweenTwoLooks) {
+  Script job{.look_period = 4 * kSecond};
+  for (int look = 0; look < 5; ++look) {
+    job.update(20'000);
+    job.now += job.look_period - kMillisecond;
+  }
+  EXPECT_EQ(job.step(), 200 * kMicrosecond);
+}
+
+TEST(Rhythm, AStepEndsAtTheUpdateThoughTheNextSyncComesBeforeTheLook) {
+  Script job;
+  for (int step = 0; step < 21; ++step) {
+    // Two workers deliver at once, so every other step waits for the loader.
+    job.sync(step % 2 == 0 ? 3 * kMillisecond : 200 * kMillisecond);
+    job.sync(step % 2 == 0 ? 103 * kMillisecond : 11 * kMillisecond);
+    job.sync(20 * kMillisecond);
+    job.update();
+  }
+  job.sync(1);
+  const Rhythm rhythm = find_rhythm(job.evidence);
+  EXPECT_EQ(length_at(rhythm.steps, 0), 127 * kMillisecond);
+  EXPECT_EQ(length_at(rhythm.steps, 1), 232 * kMillisecond);
 }
 
 TEST(Rhythm, ShapesMayVary) {

@@ -153,8 +153,10 @@ void write_steps(Exposition& out, const Document& document, const Jobs& jobs) {
   };
   for_each_job("job_step_seconds", "The mean time of the job's latest steps on this host.",
                [&](const JobView& job, const JobSteps& /*steps*/) {
-                 if (const auto time = report::recent_step_time(document, *job.status))
-                   out.sample(labels_of(job), seconds_of(*time));
+                 const auto time = report::recent_step_time(document, *job.status);
+                 if (!time) return;
+                 out.sample(labels_of(job, {{"per", time->by_optimizer ? "update" : "repeat"}}),
+                            seconds_of(time->mean));
                });
   for_each_job("job_step_phase_ratio", "The share of a step that the job's ranks spend in a phase.",
                [&](const JobView& job, const JobSteps& steps) {

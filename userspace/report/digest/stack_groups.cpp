@@ -215,9 +215,9 @@ std::string StackGroup::doing() const {
   const RankStatus* rank = thread == first.thread ? first.rank : nullptr;
   std::vector<std::string> parts;
   if (const auto& call = thread->call) {
-    parts.push_back(
-        fmt::format("in {} {}", call->function,
-                    describe_age(youngest_call_ns, oldest_call_ns, age_is_lower_bound)));
+    parts.push_back("in " + call->function);
+    if (youngest_call_ns > 0 || !age_is_lower_bound)
+      parts.back() += " " + describe_age(youngest_call_ns, oldest_call_ns, age_is_lower_bound);
     if (call->inner_function) parts.push_back("waiting in " + *call->inner_function);
   }
   if (std::string activity = describe_activity(*thread, stuck, processes.size() == 1);

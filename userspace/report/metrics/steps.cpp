@@ -4,13 +4,16 @@
 
 namespace gputrace::report {
 
-std::optional<Nanos> recent_step_time(const Document& document, const JobStatus& job) {
+namespace {
+
+std::optional<StepTime> mean_of(const Document& document, const JobStatus& job, bool by_optimizer) {
   constexpr Nanos kFewestSteps = 8;
   Nanos time = 0;
   Nanos count = 0;
   for (const RankStatus& rank : job.ranks) {
     const Process* process = process_of(document, rank);
     if (process == nullptr || process->exit || !process->steps) continue;
+    if (process->steps->by_optimizer != by_optimizer) continue;
     const std::vector<std::uint32_t>& steps = process->steps->recent_us;
     Nanos own_time = 0;
     Nanos own_count = 0;
@@ -22,7 +25,14 @@ std::optional<Nanos> recent_step_time(const Document& document, const JobStatus&
     time += own_time;
     count += own_count;
   }
-  return count > 0 ? std::optional(time / count) : std::nullopt;
+  return count > 0 ? std::optional(StepTime{time / count, by_optimizer}) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<StepTime> recent_step_time(const Document& document, const JobStatus& job) {
+  const auto updates = mean_of(document, job, true);
+  return updates ? updates : mean_of(document, job, false);
 }
 
 }  // namespace gputrace::report
