@@ -15,6 +15,7 @@ from tracers import GPUTRACE
 class Round(NamedTuple):
     model: str
     way: str
+    seconds: float
     step_ms: float
     added_percent: float
     start_ms: float | None
@@ -23,9 +24,9 @@ class Round(NamedTuple):
 class Rounds:
     """A file has a line for each, and holds one build's on one kind of device."""
 
-    def __init__(self, path: Path, device: str, seconds: float) -> None:
+    def __init__(self, path: Path, device: str) -> None:
         build = hashlib.sha256(Path(GPUTRACE).read_bytes()).hexdigest()[:12]
-        self.path, self.setting = path, f"build {build} on {device}, in blocks of {seconds:g} s"
+        self.path, self.setting = path, f"build {build} on {device}"
         self.all: list[Round] = []
         path.touch()
         for fields in map(json.loads, path.read_text().splitlines()):
@@ -38,17 +39,18 @@ class Rounds:
         with open(self.path, "a") as file:
             print(json.dumps({"setting": self.setting, **one._asdict()}), file=file)
 
-    def of(self, model: str, way: str) -> list[Round]:
-        return [one for one in self.all if (one.model, one.way) == (model, way)]
+    def of(self, model: str, way: str, seconds: float) -> list[Round]:
+        return [one for one in self.all if one[:3] == (model, way, seconds)]
 
-    def print_rows(self, model: str, ways: list[str]) -> None:
+    def print_rows(self, model: str, blocks: dict[str, float]) -> None:
         steps = [one.step_ms for one in self.all if one.model == model]
-        for way in ways:
-            rounds = self.of(model, way)
+        for way, seconds in blocks.items():
+            rounds = self.of(model, way, seconds)
             starts = [one.start_ms for one in rounds if one.start_ms is not None]
             added = [one.added_percent for one in rounds]
             title = f"{model}, {statistics.median(steps):.1f} ms" if steps else model
-            row(title, way, len(rounds), cell(added, "%", 3), cell(starts, " ms", 1))
+            count = f"{len(rounds)} of {seconds:g} s"
+            row(title, way, count, cell(added, "%", 3), cell(starts, " ms", 1))
 
 
 def cell(values: list[float], unit: str, digits: int) -> str:

@@ -20,6 +20,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from figures import row
 from jobs import Job
@@ -27,14 +28,24 @@ from rounds import Round, Rounds
 from tracers import DIES_WITH_US, Agent, Tracer, wait_until
 from twins import WORKLOADS, Block, Turns, Twins
 
+# A block holds the agent's slowest period, or the live trace's first windows after its start.
 PLANS = [
-    "mlp:control=30,agent=40,live=10",
-    "transformer:control=6,agent=6,live=4",
-    "ddp:control=12,agent=14,live=4",
+    "mlp:control=14x5,agent=28x5,live=4x15",
+    "transformer:control=4x5,agent=5x5,live=3x10",
+    "ddp:control=4x5,agent=6x5,live=3x10",
 ]
+PROFILER_SECONDS = 2
 SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
 PROFILER = "torch.profiler"
 MOST_FAILURES = 3
+
+
+class Effort(NamedTuple):
+    rounds: int
+    seconds: float  # of a block
+
+
+Plan = dict[str, Effort]  # for each way
 
 
 def has_gpu(job: Job) -> bool:
@@ -112,26 +123,27 @@ def run_round(model: str, way: str, twins: Twins, first: int, seconds: float) ->
     turns = Turns(twins)
     added = math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1
     start = (turns.cost_of_start(a) + turns.cost_of_start(b)) / 2
-    return Round(model, way, 1000 * turns.untraced_step(a), 100 * added, 1000 * start)
+    return Round(model, way, seconds, 1000 * turns.untraced_step(a), 100 * added, 1000 * start)
 
 
-def run_profiler(model: str, twins: Twins, seconds: float) -> Round:
+def run_profiler(model: str, twins: Twins) -> Round:
     """It comes last, and is compared with the block before it."""
+    seconds = PROFILER_SECONDS
     before, profiled = (run_block(way, twins, 0, seconds) for way in (control, profiler))
     turns = Turns(twins)
     added = turns.ratio(profiled) / turns.ratio(before) - 1
-    return Round(model, PROFILER, 1000 * turns.untraced_step(before), 100 * added, None)
+    return Round(model, PROFILER, seconds, 1000 * turns.untraced_step(before), 100 * added, None)
 
 
-def measure(model: str, plan: dict[str, int], twins: Twins, rounds: Rounds, seconds: float) -> int:
+def measure(model: str, plan: Plan, twins: Twins, rounds: Rounds) -> int:
     """Runs the rounds that are still missing, and gives how many failed."""
     # Each way's rounds are spread over the whole run.
     order = sorted(
         ((n + 0.5) / most, n, way)
-        for way, most in plan.items()
-        for n in range(len(rounds.of(model, way)), most)
+        for way, (most, seconds) in plan.items()
+        for n in range(len(rounds.of(model, way, seconds)), most)
     )
-    if not rounds.of(model, PROFILER):
+    if not rounds.of(model, PROFILER, PROFILER_SECONDS):
         order.append((1, 0, PROFILER))
     failures: collections.Counter[str] = collections.Counter()
     twins.start()
@@ -140,9 +152,9 @@ def measure(model: str, plan: dict[str, int], twins: Twins, rounds: Rounds, seco
             continue
         try:
             rounds.add(
-                run_profiler(model, twins, seconds)
+                run_profiler(model, twins)
                 if way == PROFILER
-                else run_round(model, way, twins, number % 2, seconds)
+                else run_round(model, way, twins, number % 2, plan[way].seconds)
             )
         except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
             print(f"A round of {model} under {way} failed: {error}", file=sys.stderr)
@@ -150,18 +162,20 @@ def measure(model: str, plan: dict[str, int], twins: Twins, rounds: Rounds, seco
     return failures.total()
 
 
-def parse_plan(text: str) -> tuple[str, dict[str, int]]:
-    model, _, counts = text.partition(":")
-    rounds = {way: int(count) for way, count in (one.split("=") for one in counts.split(","))}
-    if model not in WORKLOADS or set(rounds) - set(WAYS) or min(rounds.values()) < 2:
+def parse_plan(text: str) -> tuple[str, Plan]:
+    model, _, ways = text.partition(":")
+    plan = {}
+    for way, effort in (one.split("=") for one in ways.split(",")):
+        rounds, seconds = effort.split("x")
+        plan[way] = Effort(int(rounds), float(seconds))
+    if model not in WORKLOADS or set(plan) - set(WAYS) or min(plan.values()).rounds < 2:
         raise ValueError
-    return model, rounds
+    return model, plan
 
 
 def main() -> None:
-    spy = ",py-spy=3" if shutil.which("py-spy") else ""
+    spy = ",py-spy=4x2" if shutil.which("py-spy") else ""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="of a block")
     parser.add_argument(
         "--rounds", type=Path, help="keep each round in this file, and run only those that it lacks"
     )
@@ -170,7 +184,8 @@ def main() -> None:
         nargs="*",
         type=parse_plan,
         default=[parse_plan(plan + spy) for plan in PLANS],
-        help=f"one of {', '.join(WORKLOADS)}, with two rounds or more of each way: {PLANS[0]}",
+        help=f"one of {', '.join(WORKLOADS)}, and for each way two rounds or more and the seconds "
+        f"of a block: {PLANS[0]}",
     )
     options = parser.parse_args()
     plans = []
@@ -188,12 +203,13 @@ def main() -> None:
         for twins in all_twins:
             twins.wait_until_ready()
         path = options.rounds or Path(tempfile.mkstemp(".jsonl", "gputrace-rounds-")[1])
-        rounds = Rounds(path, all_twins[0].device, options.seconds)
+        rounds = Rounds(path, all_twins[0].device)
         print(f"Rounds of {rounds.setting}. To go on later, pass --rounds {path}", flush=True)
         row("Job", "Tracer", "Rounds", "Added to a step [95%]", "Its start, once")
         for (model, plan), twins in zip(plans, all_twins):
-            failed += measure(model, plan, twins, rounds, options.seconds)
-            rounds.print_rows(model, [*plan, PROFILER])
+            failed += measure(model, plan, twins, rounds)
+            blocks = {way: effort.seconds for way, effort in plan.items()}
+            rounds.print_rows(model, {**blocks, PROFILER: PROFILER_SECONDS})
             for job in twins.jobs:
                 job.kill()
     if failed:

@@ -27,7 +27,12 @@ class Workload(NamedTuple):
         return min(1 if self.ranks == 1 else 3, (len(os.sched_getaffinity(0)) - 1) // self.ranks)
 
 
-WORKLOADS = {"mlp": Workload(2, 1), "transformer": Workload(1, 1), "ddp": Workload(1, 2)}
+WORKLOADS = {
+    "mlp": Workload(2, 1),
+    "transformer": Workload(1, 1),
+    "ddp": Workload(1, 2),
+    "ddp-mlp": Workload(1, 2),
+}
 
 
 class Block(NamedTuple):

@@ -18,7 +18,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 def warmed_up_step(name: str) -> Callable[[], None]:
     gc.disable()  # one collection takes longer than all that is being measured
-    if name == "mlp":  # so small that launching its kernels takes longer than running them
+    if name.endswith("mlp"):  # so small that launching its kernels takes longer than running them
         layers = [part for _ in range(24) for part in (torch.nn.Linear(128, 128), torch.nn.ReLU())]
         model, batch = torch.nn.Sequential(*layers), torch.randn(32, 128)
     elif DEVICE == "cpu":  # small enough for turns to be short
@@ -29,10 +29,10 @@ def warmed_up_step(name: str) -> Callable[[], None]:
         model = torch.nn.TransformerEncoder(layer, 1 if name == "one-layer" else 12)
         batch = torch.randn(8, 256, 768)
     model, batch = model.to(DEVICE), batch.to(DEVICE)
-    if name == "ddp" and DEVICE == "cuda":
+    if name.startswith("ddp") and DEVICE == "cuda":
         # Ranks that share a GPU take turns for each piece of a large all-reduce, at random.
         for path, parameter in model.named_parameters():
-            parameter.requires_grad_("norm" in path)
+            parameter.requires_grad_(("bias" if name == "ddp-mlp" else "norm") in path)
     if RANKS > 1:
         torch.distributed.init_process_group("nccl" if DEVICE == "cuda" else "gloo")
         model = torch.nn.parallel.DistributedDataParallel(model)
