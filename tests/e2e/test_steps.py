@@ -259,6 +259,21 @@ def test_calls_at_random_have_no_rhythm(start_job, gputrace, tmp_path):
     assert "No rhythm was found" in gputrace.run("diagnose", tmp_path / "saved").stdout
 
 
+def test_a_job_with_no_rhythm_still_has_its_time_split(start_job, gputrace):
+    program = """
+def get_batch(): time.sleep(0.04)
+kernel(); mark("ready")
+while True:
+    batch = get_batch()
+    time.sleep(0.01)
+"""
+    job = start_job(program)
+    job.wait_for("ready")
+    text = gputrace.run("--pid", job.pid, "--no-bpf", "--duration", "2s").stdout
+    assert "No rhythm was found" in text
+    assert f"time watched waits for the loader, at train.py:{job.line_of('batch =')}" in text
+
+
 @pytest.mark.uprobes
 def test_a_slower_gpu_is_named_and_latencies_show_by_rank(start_job, gputrace, tmp_path):
     step = "kernel(0.1 if RANK == 1 else 0.01); sync()\n    comm.all_reduce(); sync()"

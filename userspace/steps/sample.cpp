@@ -29,9 +29,13 @@ bool is_training(const PythonFrame& frame) {
          contains(frame.file, "/torch/nn/parallel/");
 }
 
+// `_value` is where an array becomes a number or a NumPy array.
+constexpr auto kJaxWaits = std::to_array<std::string_view>(
+    {"block_until_ready", "try_to_block", "_value", "effects_barrier"});
+
 bool waits_for_gpu(const PythonFrame& frame) {
   return (frame.function == "synchronize" && contains(frame.file, "/torch/")) ||
-         (frame.function == "block_until_ready" && contains(frame.file, "/jax/"));
+         (contains(frame.file, "/jax/") && std::ranges::count(kJaxWaits, frame.function) > 0);
 }
 
 bool is_collective(const PythonFrame& frame) {
@@ -73,6 +77,7 @@ SampledStack make_stack(std::vector<std::shared_ptr<const PythonFrame>> frames) 
 
 Phase phase_of(const Sample& sample, bool uses_gpu) {
   const SampledStack& stack = *sample.stack;
+  if (stack.phase == Phase::gpu && !uses_gpu) return Phase::native;  // on JAX's own threads
   if (stack.phase != Phase::unknown) return stack.phase;
   if (sample.in_sync) return Phase::gpu;
   if (!sample.asleep) return sample.in_native_call ? Phase::native : Phase::python;

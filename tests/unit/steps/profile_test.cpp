@@ -84,6 +84,15 @@ TEST(Profile, StepsThatOnlyWindowsShowStillHaveTheirSplit) {
               testing::FieldsAre(400, 0, 0.75));
 }
 
+TEST(Profile, FetchingAJaxArrayWaitsForItsDevice) {
+  const Sample fetching{
+      .stack = stack_at(32, {{"_value", "/v/site-packages/jax/_src/array.py", 623},
+                             {"__float__", "/v/site-packages/jax/_src/array.py", 300}}),
+      .asleep = true};
+  EXPECT_EQ(phase_of(fetching, true), Phase::gpu);
+  EXPECT_EQ(phase_of(fetching, false), Phase::native);
+}
+
 TEST(StackTree, KeepsEverySampleWhenItLeavesFramesOut) {
   StackTree tree(3);
   for (int line = 1; line <= 5; ++line) {

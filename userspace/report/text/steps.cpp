@@ -64,7 +64,9 @@ void add_steps(Page& page, const Document& document) {
     page.heading("Steps", document.jobs.size() > 1 ? "job " + view.job->id : "");
     page.paragraph(Line("  "), describe_pace(view));
     // The shares of a job that has stopped are those of wherever it stopped.
-    if (!view.steps->p50_ns && view.job->state != JobState::running) return;
+    const bool may_run = view.job->state == JobState::running ||
+                         (view.job->state == JobState::unknown && lines_of(view).size() > 1);
+    if (!view.steps->p50_ns && !may_run) return;
     if (view.steps->main_line)
       page.paragraph(Line("  "), describe_main_line(*view.steps), Tone::strong);
     if (view.steps->p50_ns || view.steps->split) add_rank_steps(page, view);
