@@ -31,8 +31,9 @@ from twins import WORKLOADS, Block, Turns, Twins
 # A block holds the agent's slowest period, or the live trace's first windows after its start.
 PLANS = [
     "mlp:control=14x5,agent=28x5,live=4x15",
-    "transformer:control=4x5,agent=5x5,live=3x10",
+    "transformer:control=4x5,agent=4x5,live=3x10",
     "ddp:control=4x5,agent=6x5,live=3x10",
+    "ddp-mlp:control=3x5,agent=4x5,live=4x5",
 ]
 PROFILER_SECONDS = 2
 SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
@@ -174,7 +175,7 @@ def parse_plan(text: str) -> tuple[str, Plan]:
 
 
 def main() -> None:
-    spy = ",py-spy=4x2" if shutil.which("py-spy") else ""
+    spy = ",py-spy=3x2" if shutil.which("py-spy") else ""
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--rounds", type=Path, help="keep each round in this file, and run only those that it lacks"
