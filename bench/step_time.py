@@ -4,6 +4,8 @@
 A host's speed drifts by far more than a tracer costs. So two equal jobs take turns of a few
 milliseconds on the same cores and GPU, and only the ratio of their times is used. Each is traced
 for one block of a round, which cancels what sets them apart. The control traces neither.
+
+What is still too small to see is multiplied: `agent*20` runs twenty agents and gives a twentieth.
 """
 
 from __future__ import annotations
@@ -28,12 +30,12 @@ from rounds import Round, Rounds
 from tracers import DIES_WITH_US, Agent, Tracer, wait_until
 from twins import WORKLOADS, Block, Turns, Twins
 
-# A block holds the agent's slowest period, or the live trace's first windows after its start.
+# The live trace's first windows come some seconds after its start.
 PLANS = [
-    "mlp:control=14x5,agent=28x5,live=4x15",
-    "transformer:control=4x5,agent=4x5,live=3x10",
-    "ddp:control=4x5,agent=6x5,live=3x10",
-    "ddp-mlp:control=3x5,agent=4x5,live=4x5",
+    "mlp:control=6x5,agent=6x5,agent*20=4x10,live=4x15,live-half=4x15",
+    "transformer:control=3x5,agent*20=4x10,live=4x10",
+    "ddp:control=3x5,agent*20=3x10,live=3x10",
+    "ddp-mlp:control=3x5,agent*20=3x10,live=4x10",
 ]
 PROFILER_SECONDS = 2
 SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
@@ -54,13 +56,13 @@ def has_gpu(job: Job) -> bool:
 
 
 @contextlib.contextmanager
-def control(job: Job) -> Iterator[None]:
+def control(job: Job, stem: Path) -> Iterator[None]:
     yield
 
 
 @contextlib.contextmanager
-def agent(job: Job) -> Iterator[None]:
-    with Agent(job.folder / "agent", "--pid", job.pids) as running:
+def agent(job: Job, stem: Path) -> Iterator[None]:
+    with Agent(stem, "--pid", job.pids) as running:
         yield
         if running.scrape("job_ranks") != [len(job.ranks)]:
             raise RuntimeError("the agent does not see the job")
@@ -69,8 +71,8 @@ def agent(job: Job) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def live(job: Job) -> Iterator[None]:
-    tracer = Tracer(job.folder / "live", "--pid", job.pids)
+def live(job: Job, stem: Path, *options: str) -> Iterator[None]:
+    tracer = Tracer(stem, "--pid", job.pids, *options)
     yield
     process = tracer.finish(interrupt=True)["hosts"][0]["processes"][0]
     launches = sum(call["count"] for call in process["calls"] if "Launch" in call["function"])
@@ -80,9 +82,14 @@ def live(job: Job) -> Iterator[None]:
         raise RuntimeError("no stack was sampled")
 
 
+def live_on_own_time(job: Job, stem: Path) -> contextlib.AbstractContextManager[None]:
+    """A twin runs for half of the time, so this is the default's share of its steps."""
+    return live(job, stem, "--budget", "0.5%")
+
+
 @contextlib.contextmanager
-def py_spy(job: Job) -> Iterator[None]:
-    outputs = {rank.pid: job.folder / f"spy.{rank.pid}" for rank in job.ranks}
+def py_spy(job: Job, stem: Path) -> Iterator[None]:
+    outputs = {rank.pid: stem.with_suffix(f".{rank.pid}") for rank in job.ranks}
     for path in outputs.values():
         path.write_text("")  # or an earlier block's would pass for this one's
     record = [*DIES_WITH_US, "py-spy", "record", "--rate", "100", "--format", "raw"]
@@ -99,20 +106,35 @@ def py_spy(job: Job) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def profiler(job: Job) -> Iterator[None]:
+def profiler(job: Job, stem: Path) -> Iterator[None]:
     """It stays on, since CUPTI would leave its hooks in the process anyway."""
     job.open("profile")
     wait_until((job.folder / "profiling.0").exists, "the profiler")
     yield
 
 
-Way = Callable[[Job], contextlib.AbstractContextManager[None]]
-WAYS: dict[str, Way] = {"control": control, "agent": agent, "live": live, "py-spy": py_spy}
+Way = Callable[[Job, Path], contextlib.AbstractContextManager[None]]
+WAYS: dict[str, Way] = {
+    "control": control,
+    "agent": agent,
+    "live": live,
+    "live-half": live_on_own_time,
+    "py-spy": py_spy,
+}
 
 
-def run_block(way: Way, twins: Twins, side: int, seconds: float) -> Block:
-    started = time.monotonic()
-    with way(twins.jobs[side]):
+def name_and_copies(way: str) -> tuple[str, int]:
+    name, _, copies = way.partition("*")
+    if name not in WAYS or int(copies or 1) < 1:
+        raise ValueError
+    return name, int(copies or 1)
+
+
+def run_block(way: Way, twins: Twins, side: int, seconds: float, copies: int = 1) -> Block:
+    started, job = time.monotonic(), twins.jobs[side]
+    with contextlib.ExitStack() as tracers:
+        for copy in range(copies):  # one by one, or they would share the traps of their starts
+            tracers.enter_context(way(job, job.folder / f"tracer-{copy}"))
         time.sleep(SETTLE_SECONDS)
         began = time.monotonic()
         time.sleep(seconds)
@@ -120,10 +142,11 @@ def run_block(way: Way, twins: Twins, side: int, seconds: float) -> Block:
 
 
 def run_round(model: str, way: str, twins: Twins, first: int, seconds: float) -> Round:
-    a, b = (run_block(WAYS[way], twins, side, seconds) for side in (first, 1 - first))
+    name, copies = name_and_copies(way)
+    a, b = (run_block(WAYS[name], twins, side, seconds, copies) for side in (first, 1 - first))
     turns = Turns(twins)
-    added = math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1
-    start = (turns.cost_of_start(a) + turns.cost_of_start(b)) / 2
+    added = (math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1) / copies
+    start = (turns.cost_of_start(a) + turns.cost_of_start(b)) / 2 / copies
     return Round(model, way, seconds, 1000 * turns.untraced_step(a), 100 * added, 1000 * start)
 
 
@@ -168,8 +191,9 @@ def parse_plan(text: str) -> tuple[str, Plan]:
     plan = {}
     for way, effort in (one.split("=") for one in ways.split(",")):
         rounds, seconds = effort.split("x")
+        name_and_copies(way)
         plan[way] = Effort(int(rounds), float(seconds))
-    if model not in WORKLOADS or set(plan) - set(WAYS) or min(plan.values()).rounds < 2:
+    if model not in WORKLOADS or min(plan.values()).rounds < 2:
         raise ValueError
     return model, plan
 
