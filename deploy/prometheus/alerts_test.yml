@@ -32,6 +32,7 @@ tests:
       - {series: 'gputrace_job_step_seconds{instance="a",job_id="8",per="repeat"}', values: 1x14 stale}
       - {series: 'gputrace_job_step_seconds{instance="a",job_id="8",per="update"}', values: _x15 8x26}
     alert_rule_test:
+      - {eval_time: 25m, alertname: GpuJobSlower, exp_alerts: []}
       - {eval_time: 30m, alertname: GpuJobSlower, exp_alerts: []}
       - eval_time: 38m
         alertname: GpuJobSlower
