@@ -106,6 +106,10 @@ std::vector<Step> steps_between(const Sequence& sequence, const std::vector<std:
   return steps;
 }
 
+Nanos time_of(std::span<const Step> run) {
+  return run.back().to - run.front().from;
+}
+
 // Calls that come at random, as a server's do, repeat too. Steps have a usual length.
 bool has_usual_length(const std::vector<Step>& steps) {
   constexpr double kUsualShare = 0.42;
@@ -180,7 +184,7 @@ Rhythm rhythm_in(const Sequence& sequence, StepSource source, const Updates& upd
     rhythm.steps = steps_between(sequence, pattern.marks, turns_by_timing(rhythm.steps));
   }
   const std::vector<Step>& steps = rhythm.steps;
-  if (steps.size() < kFewestSteps || steps.back().to - steps.front().from < kShortestRun) return {};
+  if (steps.size() < kFewestSteps || time_of(steps) < kShortestRun) return {};
   return rhythm.by_optimizer || has_usual_length(steps) ? rhythm : Rhythm();
 }
 
@@ -208,20 +212,14 @@ Rhythm rhythm_of_updates(const Updates& updates) {
   return rhythm.steps.size() >= kFewestSteps ? rhythm : Rhythm();
 }
 
-// Of the last steps that follow each other without a gap.
-Nanos last_run(const std::vector<Step>& steps) {
-  std::size_t first = steps.size() - 1;
-  while (first > 0 && steps[first - 1].to == steps[first].from) --first;
-  return steps.back().to - steps[first].from;
-}
-
 // A pattern that the optimizer has not vouched for must at least agree with it. And the few steps
 // of a window, which the probes slow down, are worth less than its count of them all.
 void check_against(const Rhythm& updates, std::vector<Rhythm>& found) {
   const Nanos usual = length_at(updates.steps, 0.5);
-  const Nanos long_run = std::min(kSecond, last_run(updates.steps) / 2);
+  const Nanos long_run = std::min(kSecond, time_of(last_run(updates.steps)) / 2);
   std::erase_if(found, [&](const Rhythm& other) {
-    if (other.source != StepSource::collectives && last_run(other.steps) < long_run) return true;
+    if (other.source != StepSource::collectives && time_of(last_run(other.steps)) < long_run)
+      return true;
     return !other.by_optimizer && std::abs(length_at(other.steps, 0.5) - usual) > usual / 3;
   });
   for (Rhythm& other : found) other.by_optimizer = true;
@@ -239,6 +237,12 @@ Nanos length_at(const std::vector<Step>& steps, double share) {
   if (above == lengths.begin()) return *above;
   const auto gap = static_cast<double>(*above - *std::max_element(lengths.begin(), above));
   return *above - std::llround(gap * (std::ceil(position) - position));
+}
+
+std::span<const Step> last_run(std::span<const Step> steps) {
+  std::size_t first = steps.size() - 1;
+  while (first > 0 && steps[first - 1].to == steps[first].from) --first;
+  return steps.subspan(first);
 }
 
 Rhythm find_rhythm(const Evidence& evidence) {

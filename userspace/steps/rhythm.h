@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <vector>
 
 #include "steps/beat.h"
@@ -34,5 +35,8 @@ Rhythm find_rhythm(const Evidence& evidence);
 
 // The step that `share` of them do not exceed. `steps` is not empty.
 Nanos length_at(const std::vector<Step>& steps, double share);
+
+// The last steps that follow each other without a gap. `steps` is not empty.
+std::span<const Step> last_run(std::span<const Step> steps);
 
 }  // namespace gputrace::steps

@@ -52,12 +52,9 @@ void describe_rhythm(const Rhythm& rhythm, std::size_t most_recent, Steps& steps
            .mean_ns = total / std::ssize(all),
            .source = rhythm.source,
            .by_optimizer = rhythm.by_optimizer};
-  std::size_t first = all.size() - 1;
-  while (first > 0 && all.size() - first < most_recent && all[first - 1].to == all[first].from)
-    --first;
-  steps.recent_time_ns = all[first].from;
-  for (std::size_t i = first; i < all.size(); ++i)
-    steps.recent_us.push_back(to_microseconds(all[i].length()));
+  const auto recent = last_run(std::span(all).last(std::min(all.size(), most_recent)));
+  steps.recent_time_ns = recent.front().from;
+  for (const Step& step : recent) steps.recent_us.push_back(to_microseconds(step.length()));
 }
 
 }  // namespace

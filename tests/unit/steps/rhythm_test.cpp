@@ -22,9 +22,7 @@ struct Script {
     evidence.recorded.push_back(
         {now += after, symbol, 0, ++sequence, false, std::make_shared<const BeatLabel>(label)});
   }
-  void sync(Nanos after, bool after_gap = false) {
-    evidence.syncs.push_back({.time = now += after, .after_gap = after_gap});
-  }
+  void sync(Nanos after) { evidence.syncs.push_back({.time = now += after}); }
   void update(std::uint64_t rise = 1) {
     now += kMillisecond;
     const Nanos look = now - now % look_period;

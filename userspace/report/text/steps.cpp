@@ -63,14 +63,14 @@ void add_steps(Page& page, const Document& document) {
   add_some(page, steps_of(document), kMostJobsWithSteps, [&](const StepsView& view) {
     page.heading("Steps", document.jobs.size() > 1 ? "job " + view.job->id : "");
     page.paragraph(Line("  "), describe_pace(view));
+    const std::vector<StepLine> lines = lines_of(view);
     // The shares of a job that has stopped are those of wherever it stopped.
     const bool may_run = view.job->state == JobState::running ||
-                         (view.job->state == JobState::unknown && lines_of(view).size() > 1);
+                         (view.job->state == JobState::unknown && lines.size() > 1);
     if (!view.steps->p50_ns && !may_run) return;
     if (view.steps->main_line)
       page.paragraph(Line("  "), describe_main_line(*view.steps), Tone::strong);
     if (view.steps->p50_ns || view.steps->split) add_rank_steps(page, view);
-    const std::vector<StepLine> lines = lines_of(view);
     if (!lines.empty()) page.blank();
     add_some(page, lines, kMostStepLines, [&](const StepLine& line) {
       page.paragraph(
