@@ -30,22 +30,26 @@ from rounds import Round, Rounds
 from tracers import DIES_WITH_US, Agent, Tracer, wait_until
 from twins import WORKLOADS, Block, Turns, Twins
 
-# The live trace's first windows come some seconds after its start.
+# A block is as long as the time between two windows of the live trace.
 PLANS = [
-    "mlp:control=6x5,agent=6x5,agent*20=4x10,live=4x15,live-half=4x15",
-    "transformer:control=3x5,agent*20=4x10,live=4x10",
-    "ddp:control=3x5,agent*20=3x10,live=3x10",
-    "ddp-mlp:control=3x5,agent*20=3x10,live=4x10",
+    "mlp:control=6x6,agent=8x6,agent*20=4x6,live=8x6",
+    "transformer:control=4x6,agent=4x6,agent*20=4x6,live=6x6",
+    "ddp-mlp:control=4x6,agent=4x6,agent*20=4x6,live=7x6",
+    "ddp:control=3x6,agent*20=3x6,live=3x6",
 ]
 PROFILER_SECONDS = 2
 SETTLE_SECONDS = 0.25  # from the attach, whose own cost is paid once
 PROFILER = "torch.profiler"
 MOST_FAILURES = 3
 
+Way = Callable[[Job, Path], contextlib.AbstractContextManager[None]]
+
 
 class Effort(NamedTuple):
     rounds: int
     seconds: float  # of a block
+    tracer: Way
+    copies: int
 
 
 Plan = dict[str, Effort]  # for each way
@@ -71,8 +75,8 @@ def agent(job: Job, stem: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def live(job: Job, stem: Path, *options: str) -> Iterator[None]:
-    tracer = Tracer(stem, "--pid", job.pids, *options)
+def live(job: Job, stem: Path) -> Iterator[None]:
+    tracer = Tracer(stem, "--pid", job.pids)
     yield
     process = tracer.finish(interrupt=True)["hosts"][0]["processes"][0]
     launches = sum(call["count"] for call in process["calls"] if "Launch" in call["function"])
@@ -80,11 +84,6 @@ def live(job: Job, stem: Path, *options: str) -> Iterator[None]:
         raise RuntimeError("the probes did not fire")
     if not process["steps"]["profile"]:
         raise RuntimeError("no stack was sampled")
-
-
-def live_on_own_time(job: Job, stem: Path) -> contextlib.AbstractContextManager[None]:
-    """A twin runs for half of the time, so this is the default's share of its steps."""
-    return live(job, stem, "--budget", "0.5%")
 
 
 @contextlib.contextmanager
@@ -113,21 +112,12 @@ def profiler(job: Job, stem: Path) -> Iterator[None]:
     yield
 
 
-Way = Callable[[Job, Path], contextlib.AbstractContextManager[None]]
 WAYS: dict[str, Way] = {
     "control": control,
     "agent": agent,
     "live": live,
-    "live-half": live_on_own_time,
     "py-spy": py_spy,
 }
-
-
-def name_and_copies(way: str) -> tuple[str, int]:
-    name, _, copies = way.partition("*")
-    if name not in WAYS or int(copies or 1) < 1:
-        raise ValueError
-    return name, int(copies or 1)
 
 
 def run_block(way: Way, twins: Twins, side: int, seconds: float, copies: int = 1) -> Block:
@@ -141,9 +131,9 @@ def run_block(way: Way, twins: Twins, side: int, seconds: float, copies: int = 1
         return Block(side, started, began, time.monotonic())
 
 
-def run_round(model: str, way: str, twins: Twins, first: int, seconds: float) -> Round:
-    name, copies = name_and_copies(way)
-    a, b = (run_block(WAYS[name], twins, side, seconds, copies) for side in (first, 1 - first))
+def run_round(model: str, way: str, twins: Twins, first: int, effort: Effort) -> Round:
+    _, seconds, tracer, copies = effort
+    a, b = (run_block(tracer, twins, side, seconds, copies) for side in (first, 1 - first))
     turns = Turns(twins)
     added = (math.sqrt(turns.ratio(a) * turns.ratio(b)) - 1) / copies
     start = (turns.cost_of_start(a) + turns.cost_of_start(b)) / 2 / copies
@@ -164,7 +154,7 @@ def measure(model: str, plan: Plan, twins: Twins, rounds: Rounds) -> int:
     # Each way's rounds are spread over the whole run.
     order = sorted(
         ((n + 0.5) / most, n, way)
-        for way, (most, seconds) in plan.items()
+        for way, (most, seconds, *_) in plan.items()
         for n in range(len(rounds.of(model, way, seconds)), most)
     )
     if not rounds.of(model, PROFILER, PROFILER_SECONDS):
@@ -178,7 +168,7 @@ def measure(model: str, plan: Plan, twins: Twins, rounds: Rounds) -> int:
             rounds.add(
                 run_profiler(model, twins)
                 if way == PROFILER
-                else run_round(model, way, twins, number % 2, plan[way].seconds)
+                else run_round(model, way, twins, number % 2, plan[way])
             )
         except (RuntimeError, OSError, subprocess.TimeoutExpired) as error:
             print(f"A round of {model} under {way} failed: {error}", file=sys.stderr)
@@ -191,9 +181,11 @@ def parse_plan(text: str) -> tuple[str, Plan]:
     plan = {}
     for way, effort in (one.split("=") for one in ways.split(",")):
         rounds, seconds = effort.split("x")
-        name_and_copies(way)
-        plan[way] = Effort(int(rounds), float(seconds))
-    if model not in WORKLOADS or min(plan.values()).rounds < 2:
+        name, _, copies = way.partition("*")
+        if name not in WAYS or int(rounds) < 2 or int(copies or 1) < 1:
+            raise ValueError
+        plan[way] = Effort(int(rounds), float(seconds), WAYS[name], int(copies or 1))
+    if model not in WORKLOADS:
         raise ValueError
     return model, plan
 
