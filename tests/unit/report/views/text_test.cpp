@@ -102,6 +102,14 @@ TEST(TextReport, MarksLowerBoundsSamplingErrorsAndGaps) {
                     HasSubstr("no answer from node-9: connection refused")));
 }
 
+TEST(TextReport, GivesNoAgeForACallThatWasSeenOnce) {
+  Document document = sample::hung_job(2, 1);
+  auto& call = document.hosts[0].processes[0].threads[0].call;
+  call->age_ns = 0;
+  call->age_is_lower_bound = true;
+  EXPECT_THAT(render_text(document, {}), HasSubstr("in cuStreamSynchronize, spinning"));
+}
+
 TEST(TextReport, ARiskySettingIsNoVerdictButAnIncompleteViewIs) {
   Document document = sample::hung_job(1, 0);
   document.jobs[0].state = JobState::running;
