@@ -11,7 +11,6 @@ char LICENSE[] SEC("license") = "GPL";
 const volatile __u64 credit_divisor;  // 0 for no budget
 const volatile __s64 most_credit_ns;
 const volatile __s64 window_credit_ns;  // the same, in a process that is sampled
-const volatile __u64 window_spacing;  // in multiples of the time that a thread's debt takes to pay
 const volatile __u64 slow_call_ns;
 const volatile __u64 wake_above_bytes;
 const volatile __u8 datatype_sizes[16];
@@ -146,7 +145,7 @@ static __always_inline void charge(struct hit* hit) {
   credit -= (__s64)hit->cost_ns;
   thread->credit_ns = credit;
   if (credit >= thread->alarm_below_ns) return;
-  const __u64 due = hit->now + (window_credit_ns - credit) * credit_divisor * window_spacing;
+  const __u64 due = hit->now + (window_credit_ns - credit) * credit_divisor;
   if (is_query(hit)) {
     if (due > hit->process->queries_due_ns) hit->process->queries_due_ns = due;
     hit->process->queries_overspent = 1;

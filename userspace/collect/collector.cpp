@@ -96,6 +96,7 @@ class Collector::Impl {
   std::optional<std::string> other_users_problem_ = host::other_users_problem();
   Nanos started_at_ = monotonic_now();
   Nanos next_tick_ = 0;
+  Nanos next_window_ = 0;   // of any process, or the next tick if that is sooner
   Nanos sample_after_ = 0;  // every process needs a sample that began later than this
   bool attaching_ = true;
   bool found_gpu_process_ = false;
@@ -178,7 +179,8 @@ bool Collector::Impl::step(Nanos until, int wake_fd) {
        {context_.probe_changes.fd(), POLLIN, 0},
        {senses_.calls ? senses_.calls->events().fd() : -1, POLLIN, 0},
        {senses_.lifecycle ? senses_.lifecycle->events().fd() : senses_.exits.fd(), POLLIN, 0}}};
-  const Nanos wait = std::max<Nanos>(std::min(until, next_tick_) - monotonic_now(), 0);
+  const Nanos wait =
+      std::max<Nanos>(std::min({until, next_tick_, next_window_}) - monotonic_now(), 0);
   const timespec timeout{wait / kSecond, wait % kSecond};
   ::ppoll(sources.data(), sources.size(), &timeout, nullptr);
   read_events();
@@ -280,6 +282,7 @@ void Collector::Impl::dispatch() {
       discovery_.look_for_peers(table_.missing_peers());
   }
   const Nanos now = monotonic_now();
+  next_window_ = next_tick_;
   for (const auto& process : table_.all()) {
     if (process->exit()) continue;
     found_gpu_process_ |= process->maps_gpu_library();
@@ -320,14 +323,17 @@ void Collector::Impl::drive_probes(WatchedProcess& process, Nanos now) {
   if (probes.queries_are_due(process.last_activity(), now) && guard_.allows()) {
     probes.attach_queries();
   }
-  if (!probes.window_is_closed()) return;
+  const std::optional<Nanos> allowed = probes.window_allowed();
+  if (!allowed) return;
   // A process that seems to have stopped costs nothing to probe, whatever it owes.
   const bool suspect =
       process.sample() &&
       process.sample()->time > probes.window_opened_at() + options().stuck_after / 2 &&
       (process.calls().any_needs_probe() || process.lies_still());
-  const bool is_due = probes.window_is_due(now) && schedule_.window_due(process, now);
-  if ((is_due || suspect) && guard_.allows()) probes.open_window();
+  const Nanos due = schedule_.next_window({probes.window_opened_at(), *allowed},
+                                          process.last_activity(), monotonic_to_wall(0));
+  if (due > now) next_window_ = std::min(next_window_, due);
+  if ((due <= now || suspect) && guard_.allows()) probes.open_window();
 }
 
 void Collector::Impl::announce() {

@@ -14,12 +14,8 @@ bool ProbeDriver::lacks(const Profile& profile) const {
                      profile_->found.libraries.begin(), profile_->found.libraries.end(), same_plan);
 }
 
-bool ProbeDriver::window_is_closed() const {
-  return probes_ && !busy() && probes_->window_due();
-}
-
-bool ProbeDriver::window_is_due(Nanos now) const {
-  return window_is_closed() && probes_->window_due() <= now;
+std::optional<Nanos> ProbeDriver::window_allowed() const {
+  return probes_ && !busy() ? probes_->window_due() : std::nullopt;
 }
 
 bool ProbeDriver::clearing_is_due(Nanos now) const {
@@ -28,7 +24,7 @@ bool ProbeDriver::clearing_is_due(Nanos now) const {
 
 // Silence says nothing while the window is closed.
 bool ProbeDriver::queries_are_due(Nanos last_activity, Nanos now) const {
-  if (!attached() || busy() || window_is_closed()) return false;
+  if (!attached() || busy() || window_allowed()) return false;
   const auto due = probes_->queries_due();
   const Nanos silent_for = now - std::max(last_activity, window_opened_at_);
   return due && *due <= now && silent_for >= program_->options().slow_call / 3;

@@ -17,12 +17,12 @@ class ProbeDriver {
   ProbeDriver(int pid, std::shared_ptr<probes::CallProgram> program, Workers& workers)
       : pid_(pid), program_(std::move(program)), workers_(&workers) {}
 
-  // Whether attach(), open_window(), clear_leftovers() or attach_queries() has something to do.
+  // Whether attach(), clear_leftovers() or attach_queries() has something to do.
   bool lacks(const Profile& profile) const;
-  bool window_is_due(Nanos now) const;
-  bool window_is_closed() const;
   bool clearing_is_due(Nanos now) const;
   bool queries_are_due(Nanos last_activity, Nanos now) const;
+  // From when the budget allows open_window(). Nothing unless a window is closed.
+  std::optional<Nanos> window_allowed() const;
   Nanos window_opened_at() const { return window_opened_at_; }
 
   void attach(std::shared_ptr<const Profile> profile);

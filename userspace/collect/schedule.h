@@ -18,10 +18,15 @@ class Schedule {
   // `last_activity` is the process's own, or its rank's if it is a worker.
   bool stacks_due(const WatchedProcess& process, Nanos last_activity, Nanos now) const;
 
-  // Once the budget allows one.
-  bool window_due(const WatchedProcess& process, Nanos now) const;
+  struct ClosedWindow {
+    Nanos opened_at = 0;
+    Nanos allowed = 0;  // from when the budget allows the next
+  };
+  // `to_wall` turns these times into the wall clock's.
+  Nanos next_window(ClosedWindow last, Nanos last_activity, Nanos to_wall) const;
 
  private:
+  Pace pace_;
   bool always_on_;
   Nanos stuck_after_;
   Nanos tick_;

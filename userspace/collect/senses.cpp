@@ -5,10 +5,6 @@
 namespace gputrace::collect {
 namespace {
 
-// Windows share the budget with the probes that stand and with the samples of stacks. The agent's
-// are spaced by its Schedule instead.
-constexpr int kLiveWindowSpacing = 4;
-
 constexpr std::string_view kUprobesAreOff =
     arch::kUprobesByDefault
         ? "turned off by --no-uprobes"
@@ -18,7 +14,6 @@ probes::ProgramOptions program_options(const Options& options) {
   const bool always_on = options.pace == Pace::agent;
   return {.budget = options.budget,
           .burst = always_on ? 2 * kSecond : kSecond,
-          .window_spacing = options.pace == Pace::live ? kLiveWindowSpacing : 1,
           .standing_share = always_on ? 0.1 : 0.5,
           .slow_call = options.stuck_after,
           .ring_bytes = always_on && options.budget > 0 ? 1U << 19 : 1U << 22,

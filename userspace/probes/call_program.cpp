@@ -107,7 +107,6 @@ void CallProgram::configure() {
   constants.credit_divisor = options_.budget > 0 ? std::llround(1 / spending_rate()) : 0;
   constants.most_credit_ns = most_credit();
   constants.window_credit_ns = most_credit() / kWindowsInABurst;
-  constants.window_spacing = options_.window_spacing;
   constants.slow_call_ns = options_.slow_call;
   constants.wake_above_bytes = options_.ring_bytes / 8;
   for (int type = 0; type < std::ssize(constants.datatype_sizes); ++type) {

@@ -28,7 +28,6 @@ using FunctionId = std::uint16_t;
 struct ProgramOptions {
   double budget = 0;            // share of a thread's time; 0 for no limit
   Nanos burst = kSecond;        // a thread may spend at once what the budget allows in this time
-  int window_spacing = 1;       // 2 opens windows half as often as the budget would allow
   double standing_share = 0.5;  // of what may be spent, the most for probes that stay attached
   Nanos slow_call = kSecond;    // the return of a longer call is always reported
   std::uint32_t ring_bytes = 1 << 20;
