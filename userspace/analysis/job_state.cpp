@@ -128,13 +128,17 @@ bool has_advanced(const Rank& rank) {
 }
 
 // Where nothing counts its calls, the optimizer alone may show that a job advances.
-bool has_stepped_lately(const Rank& rank) {
+std::optional<Nanos> time_since_update(const Rank& rank) {
   const auto& steps = rank.process->steps;
-  if (!steps || !steps->by_optimizer || !steps->recent_time_ns || !rank.host->time_ns) return false;
+  if (!steps || !steps->by_optimizer || !steps->recent_time_ns || !rank.host->time_ns) return {};
   Nanos end = plausible_time(*steps->recent_time_ns);
   for (const std::uint32_t step : steps->recent_us) end += step * kMicrosecond;
-  return plausible_time(*rank.host->time_ns) - end <
-         std::min(threshold(*rank.host), rank.host->observed_ns.value_or(0));
+  return plausible_time(*rank.host->time_ns) - end;
+}
+
+bool has_stepped_lately(const Rank& rank) {
+  const auto since = time_since_update(rank);
+  return since && since < std::min(threshold(*rank.host), rank.host->observed_ns.value_or(0));
 }
 
 bool has_waited_long(const Rank& rank) {
@@ -179,7 +183,9 @@ std::optional<Nanos> stillness_of(const Job& job) {
     // A loop that polls or computes changes its line, and may never be seen twice in one place.
     const bool loops = rank.state != RankState::blocked || polls(rank);
     const bool trusts_idle = loops || rank.still_ns >= threshold(*rank.host) / 2;
-    const Nanos still = std::max(rank.still_ns, trusts_idle ? rank.idle_ns.value_or(0) : 0);
+    const Nanos idle = trusts_idle ? rank.idle_ns.value_or(0) : 0;
+    const Nanos still =
+        std::max(rank.still_ns, std::min(idle, time_since_update(rank).value_or(idle)));
     if (rank.state == RankState::unknown || still < threshold(*rank.host)) return std::nullopt;
     least = std::min(still, least.value_or(still));
   }

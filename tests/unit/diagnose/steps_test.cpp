@@ -169,6 +169,19 @@ TEST(Steps, UpdatesOutweighStacksThatLookAlikeUntilTheyStop) {
   }
 }
 
+TEST(Steps, AJobThatMakesNoCallHasStoodStillOnlySinceItsLastUpdate) {
+  JobBuilder job(1);
+  job.wait_for_loader(0);
+  Process& process = job.process(0);
+  process.communicators.clear();
+  process.idle_ns = process.observed_ns = 50 * kSecond;
+  job.thread(0).unchanged_ns = job.thread(0).asleep_ns = 11 * kSecond;
+  EXPECT_EQ(job.diagnose().jobs.at(0).stalled_ns, 50 * kSecond);
+  process.steps =
+      Steps{.by_optimizer = true, .recent_time_ns = kNow - 15 * kSecond, .recent_us = {1'000'000}};
+  EXPECT_EQ(job.diagnose().jobs.at(0).stalled_ns, 14 * kSecond);
+}
+
 TEST(Steps, AbsurdNumbersInASavedReportDoNoHarm) {
   JobBuilder job = stepping(2, every(5, 2, kSecond));
   constexpr Nanos kMost = std::numeric_limits<Nanos>::max();
