@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include <cstdlib>
 #include <filesystem>
 
 #include "base/file.h"
@@ -24,13 +25,16 @@ TEST(Output, RefusesFilesThatWouldBeLostBeforeAnyWork) {
     const Result<> checked = check_outputs(options);
     return checked ? "" : checked.error().message;
   };
-  const std::string folder = testing::TempDir();
+  std::string folder = testing::TempDir() + "output-XXXXXX";
+  ASSERT_NE(::mkdtemp(folder.data()), nullptr);
+  folder += '/';
   EXPECT_EQ(problem({.json_file = folder + "a", .html_file = folder + "b"}), "");
   EXPECT_THAT(problem({.html_file = "/no/such/folder/a"}),
               testing::HasSubstr("--html: cannot write"));
   EXPECT_THAT(problem({.json_file = folder + "a", .perfetto_file = folder + "./a"}),
               testing::HasSubstr("both name"));
   EXPECT_THAT(problem({.json_file = "-"}), testing::HasSubstr("--json"));
+  std::filesystem::remove_all(folder);
 }
 
 TEST(Output, AFileThatCannotBeSavedGoesElsewhereAndTheReportIsStillPrinted) {
